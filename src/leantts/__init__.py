@@ -1,0 +1,1 @@
+"""StyleTTS 2 text-to-speech that trains on the hardware people have."""

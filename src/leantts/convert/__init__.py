@@ -1,0 +1,1 @@
+"""Other projects' weight files, and the names that they use."""

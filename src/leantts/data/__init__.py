@@ -1,0 +1,1 @@
+"""Lists of recordings, prepared datasets and batches."""

@@ -1,0 +1,1 @@
+"""Scores of a voice: word errors, likeness and quality."""

@@ -1,0 +1,1 @@
+"""Networks. They know nothing of budgets, ranks or files."""

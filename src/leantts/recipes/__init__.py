@@ -1,0 +1,1 @@
+"""What is trained, in which phases, on which losses."""

@@ -1,0 +1,1 @@
+"""Files that leantts writes and downloads."""

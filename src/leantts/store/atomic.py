@@ -1,0 +1,41 @@
+"""Writes that leave either the old content or the new, never a part of it."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def _draft_beside(target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target.with_name(f".{uuid.uuid4().hex[:12]}.draft{target.suffix}")
+
+
+@contextmanager
+def atomic_file(target: Path) -> Iterator[Path]:
+    """Yield a path to write. It becomes `target` if the block ends without an error."""
+    draft = _draft_beside(target)
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill. It replaces `target` if the block ends without an error."""
+    target = target.resolve()
+    draft = _draft_beside(target)
+    draft.mkdir()
+    try:
+        yield draft
+        # A rename cannot replace a folder that holds files, so the old one steps aside first.
+        previous = draft.with_name(draft.name + ".previous")
+        if target.exists():
+            target.rename(previous)
+        draft.rename(target)
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""From written text to a model's tokens."""
