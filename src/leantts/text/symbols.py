@@ -1,0 +1,44 @@
+"""The symbols that a model knows, in the order of its embedding's rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+
+def _slots(row: str) -> tuple[str, ...]:
+    return tuple("" if symbol == "_" else symbol for symbol in row)
+
+
+# Thirty slots a line; "_" is an unused one. Published weights depend on every position.
+STYLETTS2_SYMBOLS = _slots(
+    '$;:,.!?¡¿—…"«»“” ABCDEFGHIJKLM'
+    "NOPQRSTUVWXYZabcdefghijklmnopq"
+    "rstuvwxyzɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞ"
+    "ɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθ"
+    "œɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡ"
+    "ʕʢǀǁǂǃˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘'\u0329'ᵻ"
+)
+KOKORO_SYMBOLS = _slots(
+    '$;:,.!?__—…"()“” \u0303ʣʥʦʨᵝꭧAI____'
+    "_O_Q_ST__W_Yᵊabcdef_hijklmnopq"
+    "rstuvwxyzɑɐɒæ__βɔɕç_ɖðʤə_ɚɛɜ__"
+    "ɟ_ɡ______ɥ_ɨɪʝ______ɯɰŋɳɲɴø_ɸθ"
+    "œ__ɹ_ɾɻ_ʁɽʂʃʈʧ_ʊʋ_ʌɣɤ_χʎ___ʒʔ_"
+    "______ˈˌː___ʰ_ʲ____↓_→↗↘___ᵻ"
+)
+
+
+class SymbolTable:
+    """Turns phonemes into token ids, one for each code point."""
+
+    def __init__(self, symbols: Sequence[str]) -> None:
+        self.symbols = tuple(symbols)
+        # StyleTTS 2 lists the apostrophe twice, and its weights learnt the later id.
+        self._ids = {symbol: index for index, symbol in enumerate(symbols) if symbol}
+
+    def encode(self, phonemes: str) -> list[int]:
+        """Ids without boundary tokens. Whatever `unknown` counts is left out."""
+        return [self._ids[symbol] for symbol in phonemes if symbol in self._ids]
+
+    def unknown(self, phonemes: str) -> Counter[str]:
+        """The symbols that `encode` leaves out, for the caller to report."""
+        return Counter(symbol for symbol in phonemes if symbol not in self._ids)
