@@ -25,18 +25,26 @@ def download_folder(repo: str, patterns: Sequence[str] | None = None) -> Path:
 
     allowed = None if patterns is None else list(patterns)
     with _explained(repo, repo):
-        with suppress(FileNotFoundError):
+        try:
             folder = Path(snapshot_download(repo, allow_patterns=allowed, local_files_only=True))
-            # The cached folder may hold only what an earlier call asked for.
-            if not _unmatched(folder, allowed or []):
-                return folder
-        folder = Path(snapshot_download(repo, allow_patterns=allowed))
+        except FileNotFoundError:
+            folder = None
+        if folder is None or not _is_complete(folder, allowed):
+            folder = Path(snapshot_download(repo, allow_patterns=allowed))
     if allowed and _unmatched(folder, allowed) == allowed:
         raise LeanTTSError(
             f"Cannot download {repo}: it has no file like {', '.join(allowed)}. "
             "Check that this is the model you meant."
         )
     return folder
+
+
+def _is_complete(folder: Path, patterns: Sequence[str] | None) -> bool:
+    """Whether a cached folder holds more than the odd file that an earlier call asked for."""
+    # Where the client has kept the repository's listing, it has already checked against that.
+    if (folder.parents[1] / "trees" / f"{folder.name}.json").exists():
+        return True
+    return patterns is not None and not _unmatched(folder, patterns)
 
 
 def _unmatched(folder: Path, patterns: Sequence[str]) -> list[str]:
