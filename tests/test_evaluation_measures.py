@@ -1,0 +1,120 @@
+"""The three measures, on real speech."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from leantts.audio.io import read_audio
+from leantts.errors import LeanTTSError
+from leantts.evaluation import encoder_weights
+from leantts.evaluation.measures import Likeness, Transcriber, quality, word_error_rate
+from support import shared
+
+
+def lj(number):
+    return read_audio(shared(f"speech/ljspeech/wavs/LJ001-{number:04}.flac"))
+
+
+def vctk(name):
+    return read_audio(shared(f"speech/multi/wavs/{name}.flac"))
+
+
+@pytest.fixture(scope="module")
+def likeness():
+    return Likeness(lj(number) for number in (1, 2, 3))
+
+
+@pytest.fixture(scope="module")
+def transcribe():
+    return Transcriber("en-us")
+
+
+def test_likeness_is_resemblyzers_and_tells_speakers_apart(likeness):
+    # The figures are from Resemblyzer 0.1.4's preprocess_wav and embed_utterance.
+    assert likeness(*lj(4)) == pytest.approx(0.9294, abs=1e-3)
+    assert likeness(*vctk("p225_011")) == pytest.approx(0.5192, abs=1e-3)
+    assert likeness(*vctk("p226_003")) == pytest.approx(0.4292, abs=1e-3)
+
+
+def test_the_ceiling_never_compares_a_recording_with_itself():
+    first, second = lj(2), lj(4)
+    assert Likeness([first, second]).ceiling() == pytest.approx(Likeness([first])(*second), 1e-5)
+    assert Likeness([first]).ceiling() is None
+
+
+@pytest.mark.parametrize("length", [0, 100, 16_000])
+def test_silence_scores_badly_instead_of_failing(likeness, length):
+    silence = np.zeros(length, np.float32), 16_000
+    assert likeness(*silence) == 0
+    assert quality(*silence) < 3
+    with pytest.raises(LeanTTSError, match="No speech"):
+        Likeness([silence])
+
+
+def test_quality_is_that_of_speechmos():
+    # The figures are p808_mos from speechmos 0.0.1.1, for a long, a short and a 16 kHz clip.
+    assert quality(*lj(1)) == pytest.approx(4.1236, abs=2e-3)
+    assert quality(*lj(2)) == pytest.approx(3.5242, abs=2e-3)
+    assert quality(*vctk("p226_003")) == pytest.approx(3.9157, abs=2e-3)
+
+
+def test_noise_lowers_quality():
+    samples, rate = lj(1)
+    noise = np.random.default_rng(0).normal(0, 0.02, len(samples))
+    assert quality(samples + noise, rate) < quality(samples, rate) - 0.5
+
+
+def test_whisper_hears_a_clip_and_prints_nothing(transcribe, capfd):
+    heard = transcribe(*lj(2))
+    assert word_error_rate(["in being comparatively modern."], [heard], "en-us") == 0
+    assert capfd.readouterr() == ("", "")
+
+
+def test_whisper_hears_past_thirty_seconds(transcribe):
+    clips = [lj(number) for number in (1, 3, 5, 4, 2)]
+    samples, rate = np.concatenate([samples for samples, _ in clips]), clips[0][1]
+    assert len(samples) > 32 * rate
+    assert "comparatively modern" in transcribe(samples, rate)
+
+
+def test_a_language_that_whisper_lacks_is_refused():
+    with pytest.raises(LeanTTSError, match="does not know the language 'eo'"):
+        Transcriber("eo")
+
+
+@pytest.mark.parametrize(
+    ("references", "hypotheses", "language", "expected"),
+    [
+        (["Twenty grey hats, Mr. Smith!"], ["20 gray hats mister smith"], "en-gb", 0),
+        (["the cat sat down", "dogs bark"], ["the bat sat down", "dogs"], "en-us", 2 / 6),
+        (["the cat sat"], [""], "en-us", 1),
+        (["Schöne Grüße, Anna."], ["schöne Größe Anna"], "de", 1 / 3),
+        (["你好世界。"], ["你好世间"], "cmn", 1 / 4),
+    ],
+)
+def test_word_errors_count_words_not_spelling(references, hypotheses, language, expected):
+    assert word_error_rate(references, hypotheses, language) == pytest.approx(expected)
+
+
+def test_a_missing_extra_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(LeanTTSError, match=r'pip install "\.\[eval\]"'):
+        Transcriber("en-us")
+
+
+def test_unreachable_encoder_weights_give_a_cure(monkeypatch, tmp_path):
+    monkeypatch.setenv("LEANTTS_CACHE", str(tmp_path))
+    monkeypatch.setattr(encoder_weights, "find_spec", lambda _: None)
+    monkeypatch.setattr(subprocess, "run", lambda args, **_: subprocess.CompletedProcess(args, 1))
+    with pytest.raises(LeanTTSError, match="pip install --no-deps Resemblyzer"):
+        encoder_weights.encoder_weights()
+
+
+def test_encoder_weights_that_are_not_the_published_ones_are_refused(monkeypatch, tmp_path):
+    monkeypatch.setenv("LEANTTS_CACHE", str(tmp_path))
+    monkeypatch.setattr(encoder_weights, "_installed_checkpoint", lambda: b"something else")
+    with pytest.raises(LeanTTSError, match="not those published"):
+        encoder_weights.encoder_weights()
+    assert not list(tmp_path.iterdir())
