@@ -1,0 +1,57 @@
+# make demo [DATA=recordings]   fine-tune a voice, then speak with it
+# make test                     run the tests
+# make lint                     check style, types and the order of imports
+#
+# Each installs what it needs into .venv first.
+
+PYTHON ?= python3
+VENV ?= .venv
+MEMORY ?= 4GiB
+MINUTES ?= 10
+TEXT ?= Good morning. This voice was fine-tuned a moment ago, on this very computer.
+
+BIN := $(VENV)/bin
+SHARED_CORPUS := ../shared/speech/ljspeech
+SYNTHETIC_CORPUS := runs/synthetic-corpus
+
+# These reach the shell as variables, so that spaces and quotes in them need no escaping.
+export DATA TEXT
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "leantts needs Python 3.11 or newer. Name one: make PYTHON=python3.12" >&2; exit 2; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -c constraints.txt -e ".[all,dev]"
+	touch $@
+
+# Shells leave the ~ of DATA=~/recordings alone in some modes, so the recipe expands it.
+demo: install
+	@set -e; \
+	case "$$DATA" in "~/"*) DATA="$$HOME/$${DATA#"~/"}";; esac; \
+	if [ -z "$$DATA" ] && [ -d $(SHARED_CORPUS) ]; then DATA=$(SHARED_CORPUS); fi; \
+	if [ -z "$$DATA" ]; then \
+	  DATA=$(SYNTHETIC_CORPUS); \
+	  echo "No DATA given, so this demo learns from a SYNTHETIC corpus, spoken by Piper."; \
+	  echo "For a real voice: make demo DATA=folder"; \
+	  [ -d "$$DATA" ] || $(BIN)/python scripts/demo_corpus.py "$$DATA"; \
+	fi; \
+	number=1; while [ -e runs/demo-$$number ]; do number=$$((number + 1)); done; \
+	run=runs/demo-$$number; \
+	echo "Fine-tuning on $$DATA for $(MINUTES) minutes, into $$run"; \
+	$(BIN)/leantts finetune "$$DATA" -o $$run --memory $(MEMORY) --minutes $(MINUTES); \
+	$(BIN)/leantts say "$$TEXT" --model $$run -o $$run/demo.wav; \
+	echo "Listen to $$run/demo.wav"; \
+	echo "To say more: $(BIN)/leantts say \"Hello again.\" --model $$run -o hello.wav"
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+	$(BIN)/lint-imports
