@@ -5,12 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+from support import shared
 
 from leantts.audio.io import read_audio
 from leantts.errors import LeanTTSError
 from leantts.evaluation import encoder_weights
 from leantts.evaluation.measures import Likeness, Transcriber, quality, word_error_rate
-from support import shared
 
 
 def lj(number):
