@@ -1,0 +1,104 @@
+"""Cuts the text of a list into rows and cells, whichever separator and quoting it uses."""
+
+import csv
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from leantts.data.locate import has_audio_suffix
+
+# In order of preference. A space separates only the name from the rest, as in Kaldi's lists.
+_SEPARATORS = ("|", "\t", ";", ",", " ")
+_SAMPLED_LINES = 200
+_MOST_LINES_IN_A_CELL = 6
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int | None) -> str:
+        return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+
+def split_rows(text: str, names_audio: Callable[[str], bool]) -> tuple[list[Row], str]:
+    """The rows that are not blank or comments, and their separator."""
+    lines = [
+        (number, line)
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip() and not re.match(r"\s*#(\s|#|$)", line)
+    ]
+
+    def evidence(separator: str) -> tuple[int, int]:
+        sample = _rows(lines[:_SAMPLED_LINES], separator, names_audio)
+        cut = [row.cells for row in sample if len(row.cells) > 1]
+        return sum(any(map(names_audio, cells)) for cells in cut), len(cut) * (separator == "|")
+
+    separator = max(_SEPARATORS, key=evidence)
+    return _rows(lines, separator, names_audio), separator
+
+
+def _rows(
+    lines: list[tuple[int, str]], separator: str, names_audio: Callable[[str], bool]
+) -> list[Row]:
+    # Lists with bars, LJ Speech's for one, hold quotation marks as text unless a spreadsheet or
+    # a CSV library wrote them.
+    quoted = separator in ";," or any(
+        line.startswith('"') or '""' in line for _, line in lines if separator in line
+    )
+    rows, position = [], 0
+    while position < len(lines):
+        number, line = lines[position]
+        cells, used = None, 1
+        if separator == " ":
+            cells = line.split(maxsplit=1)
+        elif quoted:
+            ahead = [text for _, text in lines[position : position + _MOST_LINES_IN_A_CELL]]
+            cells, used = _quoted_record(ahead, separator, names_audio)
+        if cells is None:
+            cells = line.split(separator)
+        if separator in ";,":
+            cells = _rejoin_prose(cells, separator)
+        cells = [" ".join(cell.split()) for cell in cells]
+        if any(cells):
+            rows.append(Row(number, cells))
+        position += used
+    return rows
+
+
+def _quoted_record(
+    lines: list[str], separator: str, names_audio: Callable[[str], bool]
+) -> tuple[list[str] | None, int]:
+    """The first CSV record and the lines that it takes, or None if its quotes are only text."""
+    if '"' not in lines[0]:
+        return None, 1
+    padded = separator + ' "' in lines[0] and not re.search(rf"{re.escape(separator)}\S", lines[0])
+    reader = csv.reader(
+        (line.rstrip(" ") + "\n" for line in lines),
+        delimiter=separator,
+        strict=True,
+        skipinitialspace=padded,
+    )
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return None, 1
+    # A quotation that one clip opens and a later one closes must not swallow the clips between.
+    swallowed = (cell for line in lines[1 : reader.line_num] for cell in line.split(separator))
+    if any(names_audio(cell.strip()) or has_audio_suffix(cell) for cell in swallowed):
+        return None, 1
+    return cells, reader.line_num
+
+
+def _rejoin_prose(cells: list[str], separator: str) -> list[str]:
+    """Mend an unquoted transcript: its own commas have a space after them, the list's have none."""
+    if len(cells) < 3 or cells[1].startswith(" "):
+        return cells
+    joined = cells[:2]
+    for cell in cells[2:]:
+        if cell.startswith(" ") and cell.strip():
+            joined[-1] += separator + cell
+        else:
+            joined.append(cell)
+    return joined

@@ -1,0 +1,57 @@
+"""Text files as editors and spreadsheets save them."""
+
+import json
+import logging
+import re
+import unicodedata
+from pathlib import Path
+
+from leantts.errors import LeanTTSError
+
+logger = logging.getLogger(__name__)
+
+# What Windows saves as "ANSI". Statistical detectors misread short files ("£5" as "μ5"),
+# whereas the language of the text decides this.
+_WINDOWS_CODE_PAGES = {
+    "cp1250": "bs cs hr hu pl ro sk sl sq",
+    "cp1251": "be bg kk ky mk ru sr uk",
+    "cp1253": "el",
+    "cp1254": "az tr",
+    "cp1255": "he",
+    "cp1256": "ar fa ur",
+    "cp1257": "et lt lv",
+    "cp1258": "vi",
+    "cp874": "th",
+    "cp932": "ja",
+    "cp936": "cmn",
+    "cp949": "ko",
+    "cp950": "yue",
+}
+
+
+def read_text(path: Path, language: str) -> str:
+    """The text of a Unicode or Windows file, composed (NFC), with "\\n" ending its lines."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise LeanTTSError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    not_text = f"{path} is not plain text in a known encoding. Save it as UTF-8 text or CSV."
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        page = _code_page(language)
+        text = content.decode(page, errors="replace")
+        if "\ufffd" in text or "\0" in text:
+            raise LeanTTSError(not_text) from None
+        logger.warning("%s is not UTF-8, and was read as Windows text (%s).", path, page)
+    if "\0" in text:
+        raise LeanTTSError(not_text)
+    # Files that were joined keep their byte-order marks; DOS tools end a file with Ctrl-Z.
+    text = re.sub("[\ufeff\x1a]", "", text)
+    return unicodedata.normalize("NFC", re.sub(r"\r+\n|\r", "\n", text))
+
+
+def _code_page(language: str) -> str:
+    family = language.split("-")[0]
+    pages = (page for page, users in _WINDOWS_CODE_PAGES.items() if family in users.split())
+    return next(pages, "cp1252")
