@@ -1,0 +1,86 @@
+"""Score a model on sentences that it never trained on, against a speaker's recordings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from leantts.audio.io import read_audio
+from leantts.data.dataset import Dataset, is_dataset
+from leantts.data.prepare import open_source
+from leantts.evaluation.extra import PACKAGES, require
+from leantts.evaluation.measures import Likeness, Transcriber, quality, word_error_rate
+from leantts.evaluation.selection import choose_trials
+from leantts.progress import progress_bar
+from leantts.synthesis.speaker import Speaker, load
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """One sentence in one voice. `voice` is None for the model's default voice."""
+
+    speaker: str
+    voice: str | None
+    text: str
+    transcript: str
+    likeness: float
+    quality: float
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The model's scores, and those of the real recordings as the ceiling to expect.
+
+    `recordings_likeness` is None when no speaker has two recordings to compare.
+    """
+
+    word_error_rate: float
+    likeness: float
+    quality: float
+    recordings_likeness: float | None
+    recordings_quality: float
+    sentences: tuple[Sentence, ...]
+
+
+def evaluate(model: str | Path, source: str | Path) -> Scores:
+    """Word errors, likeness to each speaker of `source`, and quality of `model`'s speech."""
+    # Loading and preparing can take minutes, so a missing package is reported before them.
+    for package in PACKAGES:
+        require(package)
+    speaker = load(model)
+    # Only a prepared dataset records its language. Anything else is taken to be in the model's.
+    language = None if is_dataset(Path(source).expanduser()) else speaker.card.text.language
+    return score(speaker, open_source(source, language))
+
+
+def score(speaker: Speaker, dataset: Dataset) -> Scores:
+    """`evaluate`, for a model and a dataset that are already open."""
+    trials = choose_trials(dataset, speaker.card.trained_on)
+    transcribe = Transcriber(dataset.language)
+    total = sum(len(trial.sentences) for trial in trials)
+    rows: list[Sentence] = []
+    ceilings, qualities = [], []
+    with progress_bar("Evaluating") as bar:
+        for trial in trials:
+            recordings = [read_audio(clip.audio) for clip in trial.recordings]
+            likeness = Likeness(recordings)
+            if (ceiling := likeness.ceiling()) is not None:
+                ceilings.append(ceiling)
+            qualities.append(fmean(quality(*recording) for recording in recordings))
+
+            voice = trial.speaker if trial.speaker in speaker.voices else None
+            for text in trial.sentences:
+                speech = speaker.say(text, voice=voice, language=dataset.language, seed=0)
+                audio = speech.samples, speech.sample_rate
+                measures = transcribe(*audio), likeness(*audio), quality(*audio)
+                rows.append(Sentence(trial.speaker, voice, text, *measures))
+                bar.update(len(rows) / total)
+    return Scores(
+        word_error_rate=word_error_rate(
+            [row.text for row in rows], [row.transcript for row in rows], dataset.language
+        ),
+        likeness=fmean(row.likeness for row in rows),
+        quality=fmean(row.quality for row in rows),
+        recordings_likeness=fmean(ceilings) if ceilings else None,
+        recordings_quality=fmean(qualities),
+        sentences=tuple(rows),
+    )

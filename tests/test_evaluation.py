@@ -1,0 +1,134 @@
+"""Which sentences and recordings an evaluation uses, and how it scores a stand-in model."""
+
+import dataclasses
+import json
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from support import shared
+
+from leantts.audio.io import read_audio
+from leantts.data.dataset import Clip, Dataset
+from leantts.data.prepare import prepare
+from leantts.errors import LeanTTSError
+from leantts.evaluation import evaluate
+from leantts.evaluation.selection import choose_trials, english_sentences
+
+
+def clips(count, speaker="anna", phonemized=False):
+    return [
+        Clip(f"{speaker}{n}", Path(f"{speaker}{n}.wav"), f"Satz {n}.", speaker, 3.0, phonemized)
+        for n in range(count)
+    ]
+
+
+def nothing(_text):
+    return False
+
+
+def test_the_english_sentences_are_plain_and_absent_from_the_demo_corpus():
+    sentences = english_sentences()
+    assert len(set(sentences)) == 10
+    assert all(10 <= len(sentence.split()) <= 18 for sentence in sentences)
+    demo = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "demo_corpus.py"))
+    assert not set(sentences) & set(demo["SENTENCES"])
+
+
+def test_english_skips_the_sentences_that_the_model_trained_on():
+    seen, *unseen = english_sentences()
+    (trial,) = choose_trials(Dataset(clips(5), "en-gb"), {seen}.__contains__)
+    assert trial.sentences == unseen
+    assert trial.recordings == clips(5)
+
+
+@pytest.mark.parametrize("language", ["de", "en-us"])
+def test_the_sources_unseen_sentences_serve_and_their_recordings_are_left_out(language):
+    unseen = ["Satz 1.", "Satz 4."]
+    (trial,) = choose_trials(Dataset(clips(6), language), lambda text: text not in unseen)
+    assert trial.sentences == unseen
+    assert [clip.id for clip in trial.recordings] == ["anna0", "anna2", "anna3", "anna5"]
+
+
+def test_every_speaker_keeps_half_of_their_own_recordings():
+    anna, ben = choose_trials(Dataset(clips(8) + clips(2, "ben"), "de"), nothing)
+    assert anna.sentences == ben.sentences == ["Satz 0.", "Satz 2.", "Satz 3.", "Satz 4."]
+    assert [clip.id for clip in anna.recordings] == ["anna1", "anna5", "anna6", "anna7"]
+    assert [clip.id for clip in ben.recordings] == ["ben1"]
+
+
+@pytest.mark.parametrize(
+    ("source", "trained_on"),
+    [(clips(6), lambda _: True), (clips(6, phonemized=True), nothing), (clips(1), nothing)],
+    ids=["all seen", "only phonemes", "nothing to compare with"],
+)
+def test_a_source_without_a_usable_sentence_is_refused(source, trained_on):
+    with pytest.raises(LeanTTSError, match="Add a few new recordings"):
+        choose_trials(Dataset(source, "de"), trained_on)
+
+
+def test_the_cost_is_bounded_and_the_recordings_span_the_source():
+    (trial,) = choose_trials(Dataset(clips(1000), "de"), nothing)
+    assert (len(trial.sentences), len(trial.recordings)) == (10, 40)
+    assert trial.recordings[-1] in clips(1000)[-30:]
+
+    crowd = [clip for n in range(20) for clip in clips(3, f"speaker{n}")]
+    trials = choose_trials(Dataset(crowd, "en-us"), nothing)
+    assert [len(trial.sentences) for trial in trials] == [2] * 20
+
+
+def recording(speaker, number):
+    return shared(f"speech/multi/wavs/{speaker}_{number:03}.flac")
+
+
+class StandIn:
+    """A model with one unseen sentence, whose every voice is a recording of p225."""
+
+    voices = ("p225",)
+    card = SimpleNamespace(trained_on=lambda text: text != english_sentences()[0])
+
+    def __init__(self):
+        self.asked_for = []
+
+    def say(self, text, voice, language, seed):
+        self.asked_for.append(voice)
+        samples, rate = read_audio(recording("p225", 11))
+        return SimpleNamespace(samples=samples, sample_rate=rate)
+
+
+def test_each_voice_is_scored_against_its_own_speaker(monkeypatch):
+    text = english_sentences()[0]
+    heard = iter([text, text.replace("boots", "books")])
+    monkeypatch.setattr(evaluate, "Transcriber", lambda _: lambda *_: next(heard))
+    source = [
+        Clip(f"{speaker}_{n}", recording(speaker, n), f"Sentence {n}.", speaker, 7.0, False)
+        for speaker in ("p225", "p226")
+        for n in (3, 8)
+    ]
+    model = StandIn()
+
+    scores = evaluate.score(model, Dataset(source, "en-us"))
+
+    same, other = scores.sentences
+    assert model.asked_for == [same.voice, other.voice] == ["p225", None]
+    assert same.likeness > 0.85 > 0.7 > other.likeness
+    assert scores.likeness == pytest.approx((same.likeness + other.likeness) / 2)
+    assert scores.word_error_rate == pytest.approx(1 / (2 * len(text.split())))
+    assert 0.85 < scores.recordings_likeness < 0.99
+    assert 3.5 < scores.recordings_quality < 4.5
+    printed = json.loads(json.dumps(dataclasses.asdict(scores), allow_nan=False))
+    assert printed["sentences"][1]["transcript"] == text.replace("boots", "books")
+
+
+def test_a_list_is_in_the_models_language_and_a_dataset_in_its_own(monkeypatch, tmp_path):
+    monkeypatch.setenv("LEANTTS_CACHE", str(tmp_path / "cache"))
+    german = SimpleNamespace(card=SimpleNamespace(text=SimpleNamespace(language="de")))
+    monkeypatch.setattr(evaluate, "load", lambda _: german)
+    monkeypatch.setattr(evaluate, "score", lambda _, dataset: dataset.language)
+    listing = tmp_path / "list.txt"
+    listing.write_text(f"{recording('p225', 3)}|Six spoons of fresh snow peas.\n")
+    prepare(listing, tmp_path / "dataset", language="en-gb")
+
+    assert evaluate.evaluate("model", listing) == "de"
+    assert evaluate.evaluate("model", tmp_path / "dataset") == "en-gb"
