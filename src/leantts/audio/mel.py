@@ -1,0 +1,50 @@
+"""Mel spectrograms as StyleTTS 2 defines them."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+SAMPLE_RATE = 24000
+HOP = 300
+# Durations, alignments and the decoder's text features run at half the mel rate.
+FRAME = 2 * HOP
+
+_FLOOR = 1e-5
+
+
+@cache
+def _triangles(bins: int, bands: int, top_hz: float) -> np.ndarray:
+    """Unnormalised HTK filters over `bins` that span 0 to `top_hz`, shape (bands, bins)."""
+    corners = band_corners(bands, top_hz)[:, None]
+    hz = np.linspace(0, top_hz, bins)
+    rising = (hz - corners[:-2]) / (corners[1:-1] - corners[:-2])
+    falling = (corners[2:] - hz) / (corners[2:] - corners[1:-1])
+    return np.minimum(rising, falling).clip(min=0).astype(np.float32)
+
+
+def band_corners(bands: int, top_hz: float) -> np.ndarray:
+    """In Hz. Band b rises from corner b, peaks at b + 1 and ends at b + 2."""
+    return 700 * np.expm1(np.linspace(0, np.log1p(top_hz / 700), bands + 2))
+
+
+def log_mel(wave: Tensor, fft: int, hop: int, window: int, bands: int, top_hz: float) -> Tensor:
+    """(..., samples) to (..., bands, samples // hop + 1), scaled so that speech is near 0."""
+    taper = torch.hann_window(window, device=wave.device)
+    spectrum = torch.stft(wave.float(), fft, hop, window, taper, return_complex=True)
+    power = spectrum.real.square() + spectrum.imag.square()
+    filters = torch.from_numpy(_triangles(fft // 2 + 1, bands, top_hz)).to(wave.device)
+    return (torch.log(filters @ power + _FLOOR) + 4) / 4
+
+
+def model_mel(wave: Tensor) -> Tensor:
+    """The 80-band mel that the networks read."""
+    # The filters are laid out for 16 kHz audio although this is 24 kHz. Published weights
+    # depend on that.
+    return log_mel(wave, 2048, HOP, 1200, 80, top_hz=8000)
+
+
+def frame_energy(mel: Tensor) -> Tensor:
+    """The energy curve of a `model_mel`: (..., bands, frames) to (..., frames)."""
+    return torch.linalg.vector_norm(torch.exp(4 * mel - 4), dim=-2).log()

@@ -1,0 +1,53 @@
+"""Tables between our parameter names and another project's, which work both ways."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from torch import Tensor
+
+from leantts.errors import LeanTTSError
+
+Rule = tuple[str, str | Callable[[re.Match[str]], str]]
+
+
+def rename(key: str, rules: Sequence[Rule]) -> str:
+    """Our `key` in the other project's words. Each rule rewrites the result of the last."""
+    for pattern, replacement in rules:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
+def _some(keys: Iterable[str]) -> str:
+    first, *others = sorted(keys)
+    return f"{first} and {len(others)} more" if others else first
+
+
+def require_same_tensors(
+    found: Mapping[str, Tensor], expected: Mapping[str, Tensor], origin: str
+) -> None:
+    """Refuse tensors that are missing, left over, of another shape or not finite."""
+    problems = []
+    if missing := expected.keys() - found.keys():
+        problems.append(f"it lacks {_some(missing)}")
+    if extra := found.keys() - expected.keys():
+        problems.append(f"nothing takes its {_some(extra)}")
+    if misshapen := [
+        k for k in expected.keys() & found.keys() if found[k].shape != expected[k].shape
+    ]:
+        problems.append(f"the shape is wrong in {_some(misshapen)}")
+    if broken := [key for key, tensor in found.items() if not tensor.sum().isfinite()]:
+        problems.append(f"there are values that are not finite in {_some(broken)}")
+    if problems:
+        raise LeanTTSError(
+            f"{origin} does not fit the model: {'; '.join(problems)}. "
+            "Check that it is the right file, and that it is whole."
+        )
+
+
+def translate(
+    foreign: Mapping[str, Tensor], ours: Mapping[str, Tensor], rules: Sequence[Rule], origin: str
+) -> dict[str, Tensor]:
+    """The tensors of `foreign` under our names. `ours` gives the names, shapes and dtypes."""
+    names = {key: rename(key, rules) for key in ours}
+    require_same_tensors(foreign, {names[key]: tensor for key, tensor in ours.items()}, origin)
+    return {key: foreign[name].to(ours[key].dtype).contiguous() for key, name in names.items()}

@@ -1,0 +1,44 @@
+"""Normalisation layers whose gain and shift come from a style vector."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+NORM_EPSILON = 1e-5
+
+
+class StyleAffine(nn.Linear):
+    """Maps a style to a gain around 1 and a shift, each of shape (batch, channels)."""
+
+    def __init__(self, style_size: int, channels: int) -> None:
+        super().__init__(style_size, 2 * channels)
+
+    def gain_and_shift(self, style: Tensor) -> tuple[Tensor, Tensor]:
+        gain, shift = F.linear(style, self.weight, self.bias).chunk(2, dim=-1)
+        return 1 + gain, shift
+
+
+class AdaIN(nn.Module):
+    """Adaptive instance normalisation (Huang and Belongie, 2017) of (batch, channels, time)."""
+
+    def __init__(self, style_size: int, channels: int) -> None:
+        super().__init__()
+        self.affine = StyleAffine(style_size, channels)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        gain, shift = self.affine.gain_and_shift(style)
+        # The same statistics as instance_norm, which is several times slower on a CPU.
+        normal = F.layer_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+        return shift[..., None].addcmul(normal, gain[..., None])
+
+
+class AdaLayerNorm(nn.Module):
+    """Adaptive layer normalisation of (batch, steps, channels)."""
+
+    def __init__(self, style_size: int, channels: int) -> None:
+        super().__init__()
+        self.affine = StyleAffine(style_size, channels)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        gain, shift = self.affine.gain_and_shift(style)
+        normal = F.layer_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+        return shift[:, None].addcmul(normal, gain[:, None])

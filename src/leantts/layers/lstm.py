@@ -1,0 +1,36 @@
+"""A bidirectional LSTM over padded batches."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+def step_mask(lengths: Sequence[int], steps: int, device: torch.device) -> Tensor:
+    """True on the real steps of a padded batch, shape (batch, steps)."""
+    return torch.arange(steps, device=device) < torch.tensor(lengths, device=device)[:, None]
+
+
+class BiLSTM(nn.Module):
+    """Two one-way LSTMs, because packed sequences synchronise a GPU and cannot be traced."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.onward = nn.LSTM(inputs, outputs // 2, batch_first=True)
+        self.reverse = nn.LSTM(inputs, outputs // 2, batch_first=True)
+
+    def train(self, mode: bool = True) -> "BiLSTM":
+        # cuDNN refuses a backward pass in eval mode, and without dropout the modes are equal.
+        super().train(True)
+        return self
+
+    def forward(self, x: Tensor, lengths: Sequence[int] | None = None) -> Tensor:
+        """(batch, steps, inputs) to (batch, steps, outputs), zero on padding."""
+        batch, steps, _ = x.shape
+        lengths = lengths or [steps] * batch
+        last = torch.tensor(lengths, device=x.device)[:, None] - 1
+        # Reverses each item within its own length. Applied twice, it restores the order.
+        mirror = ((last - torch.arange(steps, device=x.device)) % steps)[..., None]
+        backwards = self.reverse(x.gather(1, mirror.expand_as(x)))[0]
+        both = torch.cat([self.onward(x)[0], backwards.gather(1, mirror.expand_as(backwards))], -1)
+        return both * step_mask(lengths, steps, x.device)[..., None]

@@ -1,0 +1,119 @@
+"""AdaIN, Snake and a convolution as one operation that saves a single large tensor.
+
+Written out in plain operations, this chain keeps about five waveform-rate tensors for the
+backward pass, and a decoder has 48 or 96 of them. Here the backward pass rebuilds what it needs
+from the input and its two statistics.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+from leantts.layers.adain import NORM_EPSILON, StyleAffine
+from leantts.layers.conv import NormedConv1d
+
+
+def snake(x: Tensor, alpha: Tensor) -> Tensor:
+    """The periodic activation of Ziyin et al. (2020)."""
+    return x + torch.sin(alpha * x).square() / alpha
+
+
+def fastest_layout(x: Tensor) -> Tensor:
+    """`x`, shape (batch, channels, time), in the memory order in which it convolves fastest."""
+    if x.device.type == "cuda":
+        return x.contiguous()
+    return x.transpose(1, 2).contiguous().transpose(1, 2)
+
+
+def _as_image(x: Tensor) -> Tensor:
+    # conv1d makes its input contiguous, so only conv2d reaches the channels-last kernels.
+    if x.is_contiguous():
+        return x.unsqueeze(2)
+    return x.transpose(1, 2).unsqueeze(1).permute(0, 3, 1, 2)
+
+
+class _AdaINSnakeConv(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        gain: Tensor,
+        shift: Tensor,
+        alpha: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        padding: int,
+        dilation: int,
+    ) -> Tensor:
+        mean = x.mean(-1, keepdim=True)
+        styled = x - mean
+        scratch = styled.square()
+        inverse_std = scratch.mean(-1, keepdim=True).add_(NORM_EPSILON).rsqrt_()
+        styled.mul_(gain * inverse_std).add_(shift)
+        torch.mul(styled, alpha, out=scratch).sin_().square_()
+        activated = styled.addcmul_(scratch, alpha.reciprocal())
+        del scratch
+        ctx.save_for_backward(x, mean, inverse_std, gain, shift, alpha, weight)
+        ctx.geometry = {"padding": (0, padding), "dilation": (1, dilation)}
+        return F.conv2d(_as_image(activated), weight.unsqueeze(2), bias, **ctx.geometry).squeeze(2)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, mean, inverse_std, gain, shift, alpha, weight = ctx.saved_tensors
+        wants_alpha, wants_weight, wants_bias = ctx.needs_input_grad[3:6]
+        d_alpha = d_weight = None
+        d_bias = grad.sum((0, 2)) if wants_bias else None
+        kernel = weight.unsqueeze(2)
+        d_activated = F.conv_transpose2d(_as_image(fastest_layout(grad)), kernel, **ctx.geometry)
+        d_activated = d_activated.squeeze(2)
+
+        normal = (x - mean).mul_(inverse_std)
+        styled = (normal * gain).add_(shift)
+        slope = (styled * (2 * alpha)).sin_()
+        if wants_alpha or wants_weight:
+            ripple = (styled * alpha).sin_().square_().div_(alpha)
+            if wants_weight:
+                # Unlike the other two convolutions, this one is slow in channels-last order.
+                image, d_image = (t.contiguous().unsqueeze(2) for t in (styled + ripple, grad))
+                d_weight = nn.grad.conv2d_weight(image, kernel.shape, d_image, **ctx.geometry)
+                d_weight = d_weight.squeeze(2)
+                del image, d_image
+            if wants_alpha:
+                styled.mul_(slope).sub_(ripple).mul_(d_activated)
+                d_alpha = styled.sum((0, 2), keepdim=True) / alpha
+            del ripple
+
+        d_styled = d_activated.addcmul_(d_activated, slope)
+        d_shift = d_styled.sum(-1, keepdim=True)
+        d_gain = torch.mul(d_styled, normal, out=slope).sum(-1, keepdim=True)
+        steps = x.shape[-1]
+        d_x = d_styled.addcmul_(normal, d_gain / -steps).sub_(d_shift / steps)
+        return d_x.mul_(gain * inverse_std), d_gain, d_shift, d_alpha, d_weight, d_bias, None, None
+
+
+class AdaINSnakeConv(nn.Module):
+    """conv(snake(adain(x, style))) on (batch, channels, time)."""
+
+    def __init__(self, style_size: int, channels: int, kernel: int, dilation: int) -> None:
+        super().__init__()
+        self.affine = StyleAffine(style_size, channels)
+        self.alpha = nn.Parameter(torch.ones(1, channels, 1))
+        self.conv = NormedConv1d(channels, channels, kernel, dilation=dilation)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        gain, shift = self.affine.gain_and_shift(style)
+        conv = self.conv
+        return _AdaINSnakeConv.apply(
+            x,
+            gain[..., None],
+            shift[..., None],
+            self.alpha,
+            conv.weight,
+            conv.bias,
+            conv.padding,
+            conv.dilation,
+        )

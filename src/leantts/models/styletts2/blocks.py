@@ -1,0 +1,68 @@
+"""The two residual blocks that a style steers."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from leantts.layers.adain import AdaIN
+from leantts.layers.conv import NormedConv1d, NormedUpsample
+from leantts.layers.dropout import KeyedDropout
+from leantts.layers.snake import AdaINSnakeConv, fastest_layout
+from leantts.runtime.draws import Draws, branch
+
+
+class FrameBlock(nn.Module):
+    """Works at frame rate, on (batch, channels, frames). It may double the frames."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        style_size: int,
+        *,
+        double: bool = False,
+        dropout: float = 0,
+    ) -> None:
+        super().__init__()
+        self.first_norm = AdaIN(style_size, inputs)
+        self.upsample = NormedUpsample(inputs, inputs, 3, 2, groups=inputs) if double else None
+        self.first_conv = NormedConv1d(inputs, outputs, 3)
+        self.second_norm = AdaIN(style_size, outputs)
+        self.second_conv = NormedConv1d(outputs, outputs, 3)
+        self.shortcut = NormedConv1d(inputs, outputs, 1, bias=False) if inputs != outputs else None
+        self.dropout = KeyedDropout(dropout)
+
+    def forward(self, x: Tensor, style: Tensor, draws: Draws | None = None) -> Tensor:
+        change = F.leaky_relu(self.first_norm(x, style), 0.2)
+        if self.shortcut is not None:
+            x = self.shortcut(x)
+        if self.upsample is not None:
+            change = self.upsample(change)
+            x = x.repeat_interleave(2, dim=-1)
+        change = self.first_conv(self.dropout(change, branch(draws, "first")))
+        change = F.leaky_relu(self.second_norm(change, style), 0.2)
+        change = self.second_conv(self.dropout(change, branch(draws, "second")))
+        return (x + change) / math.sqrt(2)
+
+
+class WaveBlock(nn.Module):
+    """Works near the sample rate, on (batch, channels, time)."""
+
+    def __init__(
+        self, channels: int, kernel: int, dilations: Sequence[int], style_size: int
+    ) -> None:
+        super().__init__()
+        self.dilated = nn.ModuleList(
+            AdaINSnakeConv(style_size, channels, kernel, dilation) for dilation in dilations
+        )
+        self.dense = nn.ModuleList(
+            AdaINSnakeConv(style_size, channels, kernel, 1) for _ in dilations
+        )
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        x = fastest_layout(x)
+        for dilated, dense in zip(self.dilated, self.dense, strict=True):
+            x = x + dense(dilated(x, style), style)
+        return x

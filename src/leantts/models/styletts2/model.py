@@ -1,0 +1,68 @@
+"""The networks that speak, and the path from tokens to a waveform."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from leantts.models.styletts2.architecture import Architecture
+from leantts.models.styletts2.bert import PhonemeBert, SharedLayer
+from leantts.models.styletts2.blocks import FrameBlock, WaveBlock
+from leantts.models.styletts2.decoder import Decoder
+from leantts.models.styletts2.predictor import ProsodyPredictor
+from leantts.models.styletts2.text_encoder import TextEncoder
+from leantts.runtime.draws import Draws
+
+BOUNDARY_TOKEN = 0
+
+
+@dataclass(frozen=True)
+class Performance:
+    """How one utterance is to be spoken. A frame here is two mel frames, 25 ms."""
+
+    durations: Tensor  # (tokens,), in frames
+    text: Tensor  # (1, hidden, frames)
+    pitch: Tensor  # (1, 2 * frames), in Hz
+    energy: Tensor  # (1, 2 * frames)
+
+
+class StyleTTS2(nn.Module):
+    """A style is one vector: the acoustic half first, then the prosodic half."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.bert = PhonemeBert(architecture.symbols, architecture.bert)
+        self.bert_encoder = nn.Linear(architecture.bert.hidden, architecture.hidden)
+        self.text_encoder = TextEncoder(architecture)
+        self.predictor = ProsodyPredictor(architecture)
+        self.decoder = Decoder(architecture)
+
+    def recomputable(self) -> list[nn.Module]:
+        """Blocks that may run a second time in place of keeping their activations."""
+        return [m for m in self.modules() if isinstance(m, SharedLayer | FrameBlock | WaveBlock)]
+
+    def prosodic_text(self, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
+        """What the predictor reads, shape (batch, hidden, tokens)."""
+        return self.bert_encoder(self.bert(tokens, lengths)).mT
+
+    def perform(self, tokens: Tensor, style: Tensor, speed: float = 1.0) -> Performance:
+        """Choose the prosody of `tokens`, shape (tokens,), in a style of shape (2 * style,)."""
+        lengths, prosodic = [len(tokens)], style.chunk(2)[1][None]
+        encoded = self.predictor.encode(
+            self.prosodic_text(tokens[None], lengths), prosodic, lengths
+        )
+        frames = self.predictor.duration_logits(encoded, lengths)[0].sigmoid().sum(-1)
+        durations = (frames / speed).round().clamp(min=1).long()
+        token_at_frame = torch.repeat_interleave(durations)
+        pitch, energy = self.predictor.curves(encoded.mT[..., token_at_frame], prosodic)
+        text = self.text_encoder(tokens[None], lengths)[..., token_at_frame]
+        return Performance(durations, text, pitch, energy)
+
+    def render(self, performance: Performance, style: Tensor, draws: Draws | None = None) -> Tensor:
+        """The waveform, shape (samples,)."""
+        acoustic = style.chunk(2)[0][None]
+        return self.decoder(
+            performance.text, performance.pitch, performance.energy, acoustic, draws
+        )[0]

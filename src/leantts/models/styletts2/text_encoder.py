@@ -1,0 +1,32 @@
+"""The acoustic text encoder: what the decoder knows of the phonemes."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from leantts.layers.conv import NormedConv1d
+from leantts.layers.dropout import KeyedDropout
+from leantts.layers.lstm import BiLSTM, step_mask
+from leantts.models.styletts2.architecture import Architecture
+from leantts.runtime.draws import Draws, branch
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, sizes: Architecture) -> None:
+        super().__init__()
+        width = sizes.hidden
+        self.symbols = nn.Embedding(sizes.symbols, width)
+        self.convs = nn.ModuleList(NormedConv1d(width, width, 5) for _ in range(sizes.layers))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(sizes.layers))
+        self.dropout = KeyedDropout(0.2)
+        self.lstm = BiLSTM(width, width)
+
+    def forward(self, tokens: Tensor, lengths: Sequence[int], draws: Draws | None = None) -> Tensor:
+        """(batch, tokens) to (batch, hidden, tokens), zero on padding."""
+        real = step_mask(lengths, tokens.shape[1], tokens.device)[..., None]
+        x = self.symbols(tokens) * real
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            x = F.leaky_relu(norm(conv(x.mT).mT), 0.2)
+            x = self.dropout(x, branch(draws, "text_encoder", depth), lengths) * real
+        return self.lstm(x, lengths).mT

@@ -1,0 +1,125 @@
+"""The speaking modules compute what the original computes, from weights read by the importer."""
+
+import pytest
+import torch
+
+from leantts.audio.mel import frame_energy, model_mel
+from leantts.convert.checkpoint import flatten_modules, import_speaking_modules, read_torch_file
+from leantts.convert.keys import rename
+from leantts.convert.styletts2_keys import speaking_rules
+from leantts.losses.prosody import duration_losses, energy_loss, pitch_loss
+from leantts.losses.spectral import mel_distances, mel_magnitudes, mel_pyramid
+
+SPEAKING = ["bert", "bert_encoder", "text_encoder", "predictor", "decoder"]
+
+
+@pytest.fixture(scope="module")
+def model(kit, tmp_path_factory):
+    path = tmp_path_factory.mktemp("checkpoint") / "made-up.pth"
+    torch.save(kit.checkpoint(SPEAKING), path)
+    imported = import_speaking_modules(flatten_modules(read_torch_file(path), "test"), "test")
+    path.unlink()
+    return imported
+
+
+@pytest.fixture
+def lengths(kit):
+    return kit["batch.token_lengths"].tolist()
+
+
+def gradients_by_original_key(model, module, loss):
+    model.zero_grad()
+    loss.backward()
+    rules = speaking_rules(model.architecture)
+    return {
+        rename(key, rules).removeprefix(f"{module}."): parameter.grad
+        for key, parameter in model.named_parameters()
+        if parameter.grad is not None
+    }
+
+
+def mel_loss_parts(generated, target):
+    pyramid = mel_pyramid(target)
+    return mel_distances(mel_pyramid(generated), pyramid).sum(0) / mel_magnitudes(pyramid).sum(0)
+
+
+def decoder_inputs(kit):
+    return [kit[f"decoder.{name}"] for name in ("features", "f0", "energy", "style")]
+
+
+def test_styletts2_mel_and_energy(kit):
+    kit.check("mel.out", model_mel(kit["mel.wave"]))
+    kit.check("energy.out", frame_energy(kit["batch.mel"]))
+
+
+def test_styletts2_text_encoders(kit, model, lengths):
+    tokens = kit["batch.tokens"]
+    kit.check("text_encoder.out", model.text_encoder(tokens, lengths))
+    kit.check("bert.out", model.bert(tokens, lengths))
+    kit.check("bert_encoder.out", model.prosodic_text(tokens, lengths))
+
+
+def test_styletts2_predictor(kit, model, lengths):
+    style = kit["predictor.style"]
+    encoded = model.predictor.encode(kit["bert_encoder.out"], style, lengths)
+    kit.check("predictor.encoded", encoded)
+    kit.check("predictor.duration_logits", model.predictor.duration_logits(encoded, lengths))
+    kit.check("predictor.aligned", encoded.mT @ kit["mas.path"].float())
+    pitch, energy = model.predictor.curves(kit["predictor.aligned"], style)
+    kit.check("predictor.f0", pitch)
+    kit.check("predictor.energy", energy)
+
+
+def test_styletts2_source(kit, model):
+    kit.check("source.out", model.decoder.source(kit["source.f0"], kit["source.noise"]))
+    kit.check("decoder.source", model.decoder.source(kit["decoder.f0"]))
+    if kit.name == "ljspeech":
+        spectrum = model.decoder.vocoder.spectrum(kit["source.out"])
+        kit.check("source.stft_real", spectrum.real)
+        kit.check("source.stft_imag", spectrum.imag)
+
+
+@torch.no_grad()
+def test_styletts2_decoder(kit, model):
+    kit.check("decoder.trunk", model.decoder.trunk(*decoder_inputs(kit))[:, ::8])
+    kit.check("decoder.out", model.decoder(*decoder_inputs(kit))[:, None])
+
+
+def test_styletts2_decoder_gradients(kit, model):
+    inputs = decoder_inputs(kit)
+    if kit.name == "ljspeech":
+        source = kit["decoder.given_stft"].float()
+        wave = model.decoder.vocoder(model.decoder.trunk(*inputs), source, inputs[-1])
+        kit.check("decoder.out_given_stft", wave[:, None])
+    else:
+        wave = model.decoder(*inputs)
+    loss = mel_loss_parts(wave, kit["decoder.target"]).mean()
+    kit.check("grad.decoder.loss", loss)
+    kit.check_gradients("grad.decoder", gradients_by_original_key(model, "decoder", loss))
+
+
+def test_styletts2_predictor_gradients(kit, model, lengths):
+    encoded = model.predictor.encode(kit["bert_encoder.out"], kit["predictor.style"], lengths)
+    logits = model.predictor.duration_logits(encoded, lengths)
+    duration, entropy = duration_losses(logits, kit["mas.durations"], lengths)
+    loss = (duration + 20 * entropy).mean()
+    kit.check("grad.predictor.loss", loss)
+    kit.check_gradients("grad.predictor", gradients_by_original_key(model, "predictor", loss))
+
+
+def test_styletts2_mel_loss(kit):
+    target = kit["decoder.target"]
+    parts = mel_loss_parts(kit["decoder.out"][:, 0], target)
+    kit.check("loss.mel_parts", parts)
+    kit.check("loss.mel", parts.mean())
+    uneven = target / torch.tensor([[1], [256]])
+    kit.check("loss.mel_uneven", mel_loss_parts(target.flip(0), uneven).mean())
+
+
+def test_styletts2_prosody_losses(kit, lengths):
+    logits = kit["predictor.duration_logits"]
+    duration, entropy = duration_losses(logits, kit["mas.durations"], lengths)
+    kit.check("loss.duration", duration.mean())
+    kit.check("loss.ce", entropy.mean())
+    kit.check("loss.f0", pitch_loss(kit["predictor.f0"], kit["pitch.f0"]).mean())
+    kit.check("loss.energy", energy_loss(kit["predictor.energy"], kit["energy.out"]).mean())
