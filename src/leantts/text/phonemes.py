@@ -1,44 +1,85 @@
 """From written text to the phonemes that a model learnt."""
 
 import re
-from functools import cache
-from typing import Any, Literal
+import unicodedata
+from difflib import get_close_matches
+from typing import Literal
+
+from leantts.errors import LeanTTSError
+from leantts.text import espeak
+from leantts.text.alphabets import to_misaki, with_ties
+from leantts.text.english import english_to_misaki
+from leantts.text.normalize import normalize
+from leantts.text.splitting import split_text
 
 Alphabet = Literal["misaki", "ipa"]
 DEFAULT_LANGUAGE = "en-us"
 
+_ALIASES = {"en": "en-us", "en-uk": "en-gb", "fr": "fr-fr", "zh": "cmn", "no": "nb"}
+# Marks that stand for a pause: not those inside 1,000.50, 10:30, U.S or example.org.
+_PAUSE = re.compile(
+    r'((?:[;!?¡¿—…"()]|(?<!\d)[,:]|[,:](?!\d)|(?<!\w)\.|\.(?!\w)|(?<=[a-z])\.(?=[A-Z][a-z]))+)'
+)
+# espeak cuts a long clause wherever its buffer ends, and drops the end of a very long word.
+_LONGEST_PHRASE = 300
+_LONG_WORD = re.compile(r"[!-~À-ɏ]{40}(?=[!-~À-ɏ]{10})")
+
 
 def canonical_language(code: str) -> str:
-    code = code.strip().lower().replace("_", "-")
-    return DEFAULT_LANGUAGE if code == "en" else code
-
-
-@cache
-def _backend(language: str) -> Any:
-    import espeakng_loader
-    from phonemizer.backend import EspeakBackend
-    from phonemizer.backend.espeak.wrapper import EspeakWrapper
-
-    EspeakWrapper.set_library(espeakng_loader.get_library_path())
-    EspeakWrapper.set_data_path(espeakng_loader.get_data_path())
-    return EspeakBackend(
-        language,
-        preserve_punctuation=True,
-        with_stress=True,
-        tie="^",
-        language_switch="remove-flags",
-    )
+    """espeak's code for a language, from one such as "en", "en_GB" or "de-DE"."""
+    wanted = code.strip().lower().replace("_", "-")
+    if _ALIASES.get(wanted, wanted) == DEFAULT_LANGUAGE:
+        return DEFAULT_LANGUAGE  # Known without loading espeak.
+    known = espeak.languages()
+    for candidate in (wanted, wanted.split("-")[0]):
+        if (candidate := _ALIASES.get(candidate, candidate)) in known:
+            return candidate
+    named = [key for key, (_, name) in known.items() if wanted and name.lower().startswith(wanted)]
+    near = named[:4] or get_close_matches(wanted, known) or ["en-us", "en-gb", "de", "es"]
+    raise LeanTTSError(f"espeak has no language {code!r}. Give a code, such as {', '.join(near)}.")
 
 
 def phonemize(text: str, language: str, alphabet: Alphabet) -> str:
+    """Stressed phonemes with the text's punctuation.
+
+    "ipa" is what the original StyleTTS 2 learnt, and "misaki" is what Kokoro learnt.
+    """
     language = canonical_language(language)
-    text = re.sub(r"\b(Mr|Mrs|Dr)\.", r"\1", " ".join(text.split()))
-    tied = "".join(_backend(language).phonemize([text], strip=True))
-    if alphabet == "misaki":
-        pairs = "a^ɪ>I a^ʊ>W e^ɪ>A o^ʊ>O ə^ʊ>Q ɔ^ɪ>Y d^ʒ>ʤ t^ʃ>ʧ ə^l>ᵊl"
-        if language.startswith("en"):
-            pairs += " ɚ>əɹ r>ɹ x>k ç>k ɬ>l ʔn̩>tn ɾ>T ʔ>t ɜːɹ>ɜɹ ɜː>ɜɹ ː>"
-            tied = re.sub(r"(?<=\w)ɐ|ɐ(?!n?\b)", "ə", tied)
-        for pair in pairs.split():
-            tied = tied.replace(*pair.split(">"))
-    return tied.replace("^", "")
+    parts = _PAUSE.split(normalize(text, language))
+    parts[::2] = [_phrase(phrase, language, alphabet) for phrase in parts[::2]]
+    return _punctuated("".join(parts), alphabet)
+
+
+def respell(ipa: str, language: str, alphabet: Alphabet) -> str:
+    """A transcript that is espeak's IPA already, in a model's alphabet. Needs no espeak."""
+    # Reading a file composes a vowel with its tilde, which is a symbol of its own.
+    ipa = re.sub("[ãẽĩõũỹ]", lambda nasal: unicodedata.normalize("NFD", nasal[0]), ipa)
+    if alphabet == "ipa":
+        return ipa
+    ipa = re.sub(r" +(?=[,.;:!?…”)])", "", ipa)
+    return _punctuated(to_misaki(with_ties(ipa, language), language), alphabet)
+
+
+def _phrase(phrase: str, language: str, alphabet: Alphabet) -> str:
+    """The phonemes of the words between two pauses, with the spaces around them kept."""
+    sounds, english = [], language.startswith("en")
+    for part in split_text(_LONG_WORD.sub(r"\g<0> ", phrase), _LONGEST_PHRASE):
+        if alphabet == "ipa":
+            # The original's lists have the parts of a compound as separate words.
+            words = re.sub(r"(?<=[a-z]{3})-(?=[A-Za-z]{2})", " ", part) if english else part
+            sounds.append(espeak.transcribe(words, language).replace(espeak.TIE, ""))
+        elif english:
+            sounds.append(english_to_misaki(part, language))
+        else:
+            sounds.append(to_misaki(espeak.transcribe(part, language), language))
+    return " " * phrase.startswith(" ") + " ".join(sounds) + " " * phrase.endswith(" ")
+
+
+def _punctuated(phonemes: str, alphabet: Alphabet) -> str:
+    if alphabet == "ipa":
+        # The original's lists have a space on both sides of each mark, and no brackets.
+        phonemes = re.sub(r'[;:,.!?¡¿—…"“”]', r" \g<0> ", re.sub("[()]", " ", phonemes))
+    else:
+        phonemes = re.sub(r'(?<![^\s(—])"(?=\S)', "“", re.sub("[¡¿]", "", phonemes))
+        phonemes = re.sub(r"[;:,.!?](?=\w)", r"\g<0> ", phonemes.replace('"', "”"))
+    return " ".join(phonemes.split())
