@@ -23,6 +23,7 @@ _TEXT_HEADINGS = (
 )
 _SPEAKER_HEADINGS = ("speaker", "speakername", "speakerid", "spk", "voice", "clientid")
 _SAMPLED_ROWS = 1000
+_CODE = re.compile(r"[A-Za-z]+[\d_][\w-]*")  # p225, speaker_a
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -62,7 +63,8 @@ def read_list(path: Path, language: str) -> list[Entry | Rejection]:
     first = next(i for i, row in enumerate(rows) if _is_clip(row, audio, finder))
     header = next((row for row in reversed(rows[:first]) if _headings(row, _TEXT_HEADINGS)), None)
     for row in rows[:first]:
-        logger.info("%s, line %d: taken for a heading, not a clip.", path, row.line)
+        if row is not header:
+            logger.warning("%s, line %d names no recording: taken for a title.", path, row.line)
     rows = [row for row in rows[first:] if header is None or row.cells != header.cells]
 
     layout = _named_layout(header) if header else _guessed_layout(path, rows, audio)
@@ -137,7 +139,7 @@ def _guessed_layout(path: Path, rows: list[Row], audio: int) -> _Layout:
         for column in range(width)
         if column != audio and (cells := [row.cell(column) for row in sample if row.cell(column)])
     }
-    if not columns:
+    if all(all(map(_CODE.fullmatch, cells)) for cells in columns.values()):
         raise LeanTTSError(f"{path} has no transcripts. Write each line as audio|text")
     ambiguous = LeanTTSError(
         f"Cannot tell which columns of {path} hold the transcript and the speaker. "
@@ -167,7 +169,7 @@ def _prose_score(cells: list[str]) -> float:
         return 0.0
     words = fmean(len(cell.split()) for cell in cells)
     punctuated = fmean(cell[-1] in '.,!?…"”。！？।' for cell in cells)
-    coded = fmean(bool(re.fullmatch(r"[A-Za-z]*[\d_][\w-]*", cell)) for cell in cells)
+    coded = fmean(bool(_CODE.fullmatch(cell)) for cell in cells)
     return words + punctuated + len(set(cells)) / len(cells) - coded
 
 

@@ -10,7 +10,9 @@ from leantts.data.locate import has_audio_suffix
 # In order of preference. A space separates only the name from the rest, as in Kaldi's lists.
 _SEPARATORS = ("|", "\t", ";", ",", " ")
 _SAMPLED_LINES = 200
-_MOST_LINES_IN_A_CELL = 6
+_MOST_LINES_IN_A_CELL = 10
+# Blank lines, comments, rules, and the fences around a list pasted from a chat.
+_NOT_A_ROW = re.compile(r"[-=|:\s]*|\s*#[#\s].*|```\w*\s*")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ def split_rows(text: str, names_audio: Callable[[str], bool]) -> tuple[list[Row]
     lines = [
         (number, line)
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and not re.match(r"\s*#(\s|#|$)", line)
+        if not _NOT_A_ROW.fullmatch(line)
     ]
 
     def evidence(separator: str) -> tuple[int, int]:
@@ -45,7 +47,7 @@ def _rows(
     # Lists with bars, LJ Speech's for one, hold quotation marks as text unless a spreadsheet or
     # a CSV library wrote them.
     quoted = separator in ";," or any(
-        line.startswith('"') or '""' in line for _, line in lines if separator in line
+        '""' in line or '"' in line.partition(separator)[0] for _, line in lines
     )
     rows, position = [], 0
     while position < len(lines):
@@ -73,7 +75,7 @@ def _quoted_record(
     """The first CSV record and the lines that it takes, or None if its quotes are only text."""
     if '"' not in lines[0]:
         return None, 1
-    padded = separator + ' "' in lines[0] and not re.search(rf"{re.escape(separator)}\S", lines[0])
+    padded = lines[0].partition(separator)[2].startswith(" ")
     reader = csv.reader(
         (line.rstrip(" ") + "\n" for line in lines),
         delimiter=separator,
@@ -85,10 +87,13 @@ def _quoted_record(
     except csv.Error:
         return None, 1
     # A quotation that one clip opens and a later one closes must not swallow the clips between.
-    swallowed = (cell for line in lines[1 : reader.line_num] for cell in line.split(separator))
-    if any(names_audio(cell.strip()) or has_audio_suffix(cell) for cell in swallowed):
+    pieces = (
+        cell.strip(' "') for line in lines[: reader.line_num] for cell in line.split(separator)
+    )
+    if reader.line_num > 1 and sum(names_audio(p) or has_audio_suffix(p) for p in pieces) > 1:
         return None, 1
-    return cells, reader.line_num
+    # The padding is put back, as it tells these cells from the parts of an unquoted sentence.
+    return [" " * padded + cell for cell in cells], reader.line_num
 
 
 def _rejoin_prose(cells: list[str], separator: str) -> list[str]:

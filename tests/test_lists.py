@@ -1,0 +1,142 @@
+import csv
+import io
+import random
+
+import pytest
+
+from leantts.data.dataset import Rejection
+from leantts.data.lists import read_list
+from leantts.errors import LeanTTSError
+
+CLIPS = [
+    ("a1.wav", "It’s £5 at the café, he said.", "001"),
+    ("b2.wav", '"Stop," she said; "now."', "001"),
+    ("c3.wav", "A third line of 1,000 words.", "Mary Ann"),
+]
+CLEAN = "".join(f"wavs/{name}|{text}|{speaker}\n" for name, text, speaker in CLIPS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "wavs").mkdir()
+    for name, _, _ in CLIPS:
+        (tmp_path / "wavs" / name).touch()
+
+    def read(content, encoding="utf-8", language="en-us"):
+        (tmp_path / "list.txt").write_bytes(content.encode(encoding))
+        return [
+            item if isinstance(item, Rejection) else (item.audio.name, item.text, item.speaker)
+            for item in read_list(tmp_path / "list.txt", language)
+        ]
+
+    return read
+
+
+def table(rows, separator=",", **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, **options).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_the_encoding_does_not_matter(read, encoding):
+    assert read(CLEAN, encoding) == CLIPS
+
+
+def test_a_windows_file_is_read_in_the_code_page_of_its_language(read):
+    assert read("a1|Привет.", "cp1251", "ru") == [("a1.wav", "Привет.", "default")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n\r\n||\r\n"),
+        CLEAN.replace("\n", "|\n"),
+        CLEAN.replace("|", " | "),
+        CLEAN.replace("|", "\t"),
+        CLEAN.replace("wavs/", ".\\wavs\\"),
+        CLEAN.replace("wavs/", "C:\\Users\\me\\voice\\wavs\\"),
+        CLEAN.replace("wavs/", "WAVS/").replace(".wav", ".WAV"),
+        CLEAN.replace("wavs/", "").replace(".wav", ""),
+        CLEAN.replace(".wav", ".flac"),
+        CLEAN.replace("é", "e\u0301"),
+        "My voice\n\nFile|Text|Speaker\n" + CLEAN,
+        "Datei|Satz|Sprecher\n" + CLEAN,
+        "# recorded in May\n```\n" + CLEAN + "```\n",
+        "".join(f"{name}|{speaker}|{text}\n" for name, text, speaker in CLIPS),
+        table([("speaker_id", "path", "age", "sentence")] + [(s, n, 9, t) for n, t, s in CLIPS]),
+        "".join(table([clip], "\0", quoting=csv.QUOTE_ALL).replace("\0", ", ") for clip in CLIPS),
+    ],
+)
+def test_a_list_as_people_save_it_reads_as_the_clean_one(read, content):
+    assert read(content) == CLIPS
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_table_that_a_csv_writer_makes_reads_back(read, seed):
+    rng = random.Random(seed)
+    words = ["word", "and,", "so;", '"yes"', "1,000", "naïve", "it's", "two\nlines"]
+    for _ in range(20):
+        clips = [(n, " ".join(rng.choices(words, k=6)) + ".", s) for n, _, s in CLIPS]
+        order = rng.sample(range(3), 3)
+        rows = [("audio", "text", "speaker")] * rng.randrange(2) + clips
+        content = table(
+            [[row[column] for column in order] for row in rows],
+            rng.choice("|\t;,"),
+            quoting=rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]),
+            lineterminator=rng.choice(["\n", "\r\n"]),
+        )
+        assert read(content) == [(n, t.replace("\n", " "), s) for n, t, s in clips], content
+
+
+def test_ljspeech_gives_its_normalised_column_and_keeps_unescaped_quotes(read):
+    content = 'a1|"It was 1455|"It was fourteen fifty-five\nb2|he said."|he said."\nc3|Yes, sir.|\n'
+    assert read(content) == [
+        ("a1.wav", '"It was fourteen fifty-five', "default"),
+        ("b2.wav", 'he said."', "default"),
+        ("c3.wav", "Yes, sir.", "default"),
+    ]
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_an_unquoted_transcript_keeps_its_commas(read, separator):
+    clips = read(f"a1{separator}Well, yes, I do.\nb2{separator}No, thanks.\n")
+    assert [text for _, text, _ in clips] == ["Well, yes, I do.", "No, thanks."]
+
+
+def test_an_open_quotation_does_not_swallow_the_next_clip(read):
+    clips = read('a1,"It began here\nb2,and ended here."\n')
+    assert [text for _, text, _ in clips] == ['"It began here', 'and ended here."']
+
+
+def test_a_duration_is_not_taken_for_a_speaker(read):
+    assert {clip[2] for clip in read("a1|One two.|1.5\nb2|Three.|2.25")} == {"default"}
+
+
+def test_bad_rows_are_named_with_their_lines_and_the_rest_kept(read):
+    gone, first, extra, last = read("z9|Gone.\n\na1|Fine.\nb2|One|two.\nc3|Fine too.\n")
+    assert (gone.file, gone.line, extra.file, extra.line) == ("z9", 1, "b2", 4)
+    assert "No such recording" in gone.reason
+    assert "3 columns" in extra.reason
+    assert (first[1], last[1]) == ("Fine.", "Fine too.")
+
+
+def test_a_missing_file_is_not_replaced_by_a_namesake_in_another_folder(read):
+    assert isinstance(read("other/a1.wav|Gone.\nb2|Fine.")[0], Rejection)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("\n\n", "is empty"),
+        ("gone.wav|Hello.", "line 1 has 'gone.wav'"),
+        ("a1\nb2", "no transcripts"),
+        ("a1|p225\nb2|p226", "no transcripts"),
+        ("a1|rose|bill\nb2|mark|may", "Add a first line"),
+        ("PK\3\4\0\0binary", "not plain text"),
+    ],
+)
+def test_an_unusable_list_gets_its_cause(read, content, cause):
+    with pytest.raises(LeanTTSError, match=cause):
+        read(content)
