@@ -62,6 +62,7 @@ def test_a_windows_file_is_read_in_the_code_page_of_its_language(read):
         CLEAN.replace(".wav", ".flac"),
         CLEAN.replace("é", "e\u0301"),
         "My voice\n\nFile|Text|Speaker\n" + CLEAN,
+        "audio, text, speaker\n" + table([(n, t, f" {s}") for n, t, s in CLIPS]),
         "Datei|Satz|Sprecher\n" + CLEAN,
         "# recorded in May\n```\n" + CLEAN + "```\n",
         "".join(f"{name}|{speaker}|{text}\n" for name, text, speaker in CLIPS),

@@ -66,6 +66,7 @@ def test_british_english_keeps_its_own_vowels():
         ("cats, dogs, etc. They ran.", "cats, dogs, etcetera. They ran."),
         ("at 9:05 or 10:00", "at nine oh five or ten o'clock"),
         ("on Jan. 5, No. 7", "on January fifth, number seven"),
+        ("№ 4 & 7 ℃", "number four and seven degrees Celsius"),
         ("pp. 5-10", "pages five to ten"),
         ("Henry VIII, World War II", "Henry the eighth, World War two"),
         ("1 kg, 20°C, 5%", "one kilogram, twenty degrees Celsius, five percent"),

@@ -60,8 +60,8 @@ def _rows(
             cells, used = _quoted_record(ahead, separator, names_audio)
         if cells is None:
             cells = line.split(separator)
-        if separator in ";,":
-            cells = _rejoin_prose(cells, separator)
+            if separator in ";,":
+                cells = _rejoin_prose(cells, separator)
         cells = [" ".join(cell.split()) for cell in cells]
         if any(cells):
             rows.append(Row(number, cells))
@@ -73,9 +73,9 @@ def _quoted_record(
     lines: list[str], separator: str, names_audio: Callable[[str], bool]
 ) -> tuple[list[str] | None, int]:
     """The first CSV record and the lines that it takes, or None if its quotes are only text."""
-    if '"' not in lines[0]:
-        return None, 1
     padded = lines[0].partition(separator)[2].startswith(" ")
+    if not re.search(f'(^|{re.escape(separator)}){" *" * padded}"', lines[0]):
+        return None, 1
     reader = csv.reader(
         (line.rstrip(" ") + "\n" for line in lines),
         delimiter=separator,
@@ -92,8 +92,7 @@ def _quoted_record(
     )
     if reader.line_num > 1 and sum(names_audio(p) or has_audio_suffix(p) for p in pieces) > 1:
         return None, 1
-    # The padding is put back, as it tells these cells from the parts of an unquoted sentence.
-    return [" " * padded + cell for cell in cells], reader.line_num
+    return cells, reader.line_num
 
 
 def _rejoin_prose(cells: list[str], separator: str) -> list[str]:

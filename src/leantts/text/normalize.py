@@ -17,7 +17,8 @@ _TYPOGRAPHY: list[_Rule] = [
     # Invisible characters, but not the joiners that Indic and Persian spelling needs.
     (r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]", ""),
     (r"\s+", " "),
-    (r"[\ufb00-\ufb06\uff10-\uff5a]", lambda match: unicodedata.normalize("NFKC", match[0])),
+    # Ligatures, full-width letters and one-character units, which espeak passes over.
+    (r"[\ufb00-\ufb06\uff10-\uff5a℃℉\u3380-\u33df]", lambda m: unicodedata.normalize("NFKC", m[0])),
     (r"\.(?: ?\.){2,}", "…"),
     (r"-{2,}|(?<!\S)[-–](?!\S)|(?<!\d)–|–(?!\d)", "—"),
     # Other stars and underscores are Markdown's emphasis.
@@ -172,7 +173,8 @@ _ENGLISH: list[_Rule] = [
     (r"(?<![\w.,])'?(1[1-9]|20)?(\d)0'?s\b", _decade),
     (r"(?<![\w#])(?<!\d[.,])(?:1[1-9]|20)\d\d\b(?![.,]\d|%)", _year),
     (r"(?<![\w.])\.(?=\d)", "point "),
-    (r"#(?=\d)", "number "),
+    (r"#(?=\d)|№ ?", "number "),
+    (r" ?& ?", " and "),
     (r"(?i)\b(no|vol|fig|pp?)\. ?(?=\d)", lambda m: f"{_BEFORE_NUMBERS[m[1].lower()]} "),
     (r"\b([A-Za-z]+ )?(?=[IVX])(X{0,3}(?:IX|IV|V?I{0,3}))(?<=[IVX])\b", _roman),
     (rf"\b({_any(_TITLES)})\.(?= [A-Z])", lambda m: _TITLES[m[1]]),
