@@ -1,0 +1,73 @@
+"""The style encoder: half of a style, from a mel."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from leantts.layers.conv2d import SpectralConv2d
+from leantts.models.styletts2.support_sizes import SupportSizes
+
+# Four halvings must leave the five columns that the last convolution spans.
+MIN_STYLE_FRAMES = 65
+
+_HALVINGS = 4
+_SLOPE = 0.2
+
+
+class HalvingBlock(nn.Module):
+    """A residual block that halves the bands and frames of (batch, channels, bands, frames)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.before = SpectralConv2d(inputs, inputs, 3, padding=1)
+        self.halve = SpectralConv2d(inputs, inputs, 3, stride=2, padding=1, groups=inputs)
+        self.after = SpectralConv2d(inputs, outputs, 3, padding=1)
+        self.widen = SpectralConv2d(inputs, outputs, 1, bias=False) if inputs != outputs else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        change = self.halve(self.before(F.leaky_relu(x, _SLOPE)))
+        change = self.after(F.leaky_relu(change, _SLOPE))
+        # An odd last frame is averaged alone, which is the same as repeating it. Pooling
+        # commutes with the 1x1 convolution, so it goes first and saves three quarters of that.
+        x = F.avg_pool2d(x, 2, ceil_mode=True)
+        if self.widen is not None:
+            x = self.widen(x)
+        return (x + change) / math.sqrt(2)
+
+
+class StyleEncoder(nn.Module):
+    def __init__(self, sizes: SupportSizes, style_size: int) -> None:
+        super().__init__()
+        widths = [
+            min(sizes.style_channels << depth, sizes.style_max_channels)
+            for depth in range(_HALVINGS + 1)
+        ]
+        self.entry = SpectralConv2d(1, widths[0], 3, padding=1)
+        self.blocks = nn.ModuleList(HalvingBlock(*pair) for pair in pairwise(widths))
+        self.summary = SpectralConv2d(widths[-1], widths[-1], 5)
+        self.output = nn.Linear(widths[-1], style_size)
+
+    def recomputable(self) -> list[nn.Module]:
+        return list(self.blocks)
+
+    def power_iteration(self) -> None:
+        """Refresh the spectral norms. Call it once per update, before the first forward pass.
+
+        The published recipe does so in stage 1 alone. Later weights rely on stale vectors.
+        """
+        for module in self.modules():
+            if isinstance(module, SpectralConv2d):
+                module.power_iteration()
+
+    def forward(self, mel: Tensor) -> Tensor:
+        """(batch, bands, frames) to (batch, style). Padding is not masked."""
+        if mel.shape[-1] < MIN_STYLE_FRAMES:
+            raise ValueError(f"a style needs {MIN_STYLE_FRAMES} mel frames, not {mel.shape[-1]}")
+        x = self.entry(mel[:, None])
+        for block in self.blocks:
+            x = block(x)
+        pooled = torch.mean(self.summary(F.leaky_relu(x, _SLOPE)), dim=(2, 3))
+        return self.output(F.leaky_relu(pooled, _SLOPE))

@@ -1,0 +1,70 @@
+"""The eight modules of StyleTTS 2 that Kokoro lacks: they find styles, and they teach."""
+
+from collections.abc import Callable, Collection
+
+import torch
+from torch import Tensor, nn
+
+from leantts.models.styletts2.aligner import TextAligner
+from leantts.models.styletts2.architecture import Architecture
+from leantts.models.styletts2.critics import Panel, PeriodCritic, SLMCritic, SpectralCritic
+from leantts.models.styletts2.denoiser import Denoiser
+from leantts.models.styletts2.pitch_extractor import PitchExtractor
+from leantts.models.styletts2.style_encoder import StyleEncoder
+from leantts.models.styletts2.support_sizes import SupportSizes
+
+# Those that speech from a reference or a sampled style needs.
+STYLE_MODULES = ("style_encoder", "predictor_encoder", "diffusion")
+SUPPORT_MODULES = (*STYLE_MODULES, "text_aligner", "pitch_extractor", "mpd", "msd", "wd")
+
+
+class Support(nn.Module):
+    """Holds the modules in `names`. The others are no attributes; `"mpd" in support` asks."""
+
+    style_encoder: StyleEncoder
+    predictor_encoder: StyleEncoder
+    diffusion: Denoiser
+    text_aligner: TextAligner
+    pitch_extractor: PitchExtractor
+    mpd: Panel
+    msd: Panel
+    wd: SLMCritic
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        sizes: SupportSizes,
+        names: Collection[str] = SUPPORT_MODULES,
+    ) -> None:
+        super().__init__()
+        self.sizes = sizes
+        builders: dict[str, Callable[[], nn.Module]] = {
+            "style_encoder": lambda: StyleEncoder(sizes, architecture.style),
+            "predictor_encoder": lambda: StyleEncoder(sizes, architecture.style),
+            "diffusion": lambda: Denoiser(architecture, sizes),
+            "text_aligner": lambda: TextAligner(sizes, architecture.symbols),
+            "pitch_extractor": lambda: PitchExtractor(sizes),
+            "mpd": lambda: Panel(PeriodCritic(sizes, period) for period in sizes.periods),
+            "msd": lambda: Panel(SpectralCritic(sizes, each) for each in sizes.resolutions),
+            "wd": lambda: SLMCritic(sizes),
+        }
+        if unknown := set(names) - builders.keys():
+            raise ValueError(f"not support modules: {sorted(unknown)}")
+        for name, build in builders.items():
+            if name in names:
+                self.add_module(name, build())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name in SUPPORT_MODULES if hasattr(self, name))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def recomputable(self) -> list[nn.Module]:
+        """Blocks that may run a second time. Each module has this method too."""
+        return [block for name in self.names for block in getattr(self, name).recomputable()]
+
+    def style_of(self, mel: Tensor) -> Tensor:
+        """Both halves of the style of (batch, bands, frames), shape (batch, 2 * style)."""
+        return torch.cat([self.style_encoder(mel), self.predictor_encoder(mel)], dim=1)
