@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from leantts.models.styletts2.architecture import Architecture
 from leantts.models.styletts2.bert import PhonemeBert, SharedLayer
@@ -25,6 +26,7 @@ class Performance:
     text: Tensor  # (1, hidden, frames)
     pitch: Tensor  # (1, 2 * frames), in Hz
     energy: Tensor  # (1, 2 * frames)
+    raw_durations: Tensor  # (tokens,), as predicted: before speed and rounding
 
 
 class StyleTTS2(nn.Module):
@@ -47,18 +49,32 @@ class StyleTTS2(nn.Module):
         """What the predictor reads, shape (batch, hidden, tokens)."""
         return self.bert_encoder(self.bert(tokens, lengths)).mT
 
-    def perform(self, tokens: Tensor, style: Tensor, speed: float = 1.0) -> Performance:
-        """Choose the prosody of `tokens`, shape (tokens,), in a style of shape (2 * style,)."""
+    def perform(
+        self,
+        tokens: Tensor,
+        style: Tensor,
+        speed: float = 1.0,
+        *,
+        delay: int = 0,
+        hold: int = 0,
+    ) -> Performance:
+        """Choose the prosody of `tokens`, shape (tokens,), in a style of shape (2 * style,).
+
+        The last token lasts `hold` frames more. Then every token comes `delay` frames later,
+        within the same total length.
+        """
         lengths, prosodic = [len(tokens)], style.chunk(2)[1][None]
         encoded = self.predictor.encode(
             self.prosodic_text(tokens[None], lengths), prosodic, lengths
         )
         frames = self.predictor.duration_logits(encoded, lengths)[0].sigmoid().sum(-1)
         durations = (frames / speed).round().clamp(min=1).long()
+        durations[-1] += hold
         token_at_frame = torch.repeat_interleave(durations)
+        token_at_frame = F.pad(token_at_frame, (delay, 0))[: len(token_at_frame)]
         pitch, energy = self.predictor.curves(encoded.mT[..., token_at_frame], prosodic)
         text = self.text_encoder(tokens[None], lengths)[..., token_at_frame]
-        return Performance(durations, text, pitch, energy)
+        return Performance(durations, text, pitch, energy, frames)
 
     def render(self, performance: Performance, style: Tensor, draws: Draws | None = None) -> Tensor:
         """The waveform, shape (samples,)."""
