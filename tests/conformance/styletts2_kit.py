@@ -2,6 +2,8 @@
 
 import json
 import os
+from fnmatch import fnmatchcase
+from functools import wraps
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,22 @@ import torch
 from reference.fill import fill
 
 REFERENCE = Path(__file__).resolve().parents[1] / "reference"
+
+
+def covers(*patterns):
+    """Claim the arrays that match for a test, which then fails unless it checks every one."""
+
+    def decorate(test):
+        @wraps(test)
+        def checked(kit, **fixtures):
+            kit.checked.clear()
+            test(kit, **fixtures)
+            assert not kit.matching(patterns) - kit.checked, "claimed, but not checked"
+
+        checked.covers = patterns
+        return checked
+
+    return decorate
 
 
 class Kit:
@@ -20,6 +38,7 @@ class Kit:
         self.arrays = dict(np.load(folder / f"vectors-{name}.npz"))
         self.tolerances = json.loads((folder / "tolerances.json").read_text())[name]
         self.layout = REFERENCE / "styletts2" / f"layout-{name}.json"
+        self.checked = set()
 
     def __getitem__(self, key):
         return torch.from_numpy(self.arrays[key])
@@ -27,7 +46,11 @@ class Kit:
     def checkpoint(self, modules=None):
         return fill(self.layout, int(self.arrays["seed"]), modules=modules)
 
+    def matching(self, patterns):
+        return {key for key in self.tolerances if any(fnmatchcase(key, p) for p in patterns)}
+
     def check(self, key, got):
+        self.checked.add(key)
         stored = self[key].double()
         got = torch.as_tensor(got).detach().double()
         assert got.shape == stored.shape, key
@@ -36,6 +59,7 @@ class Kit:
 
     def check_gradients(self, prefix, gradients):
         """`gradients` maps the original's keys to tensors."""
+        self.checked |= {f"{prefix}.keys", f"{prefix}.norms"}
         keys = self.arrays[f"{prefix}.keys"].tolist()
         assert sorted(gradients) == sorted(keys)
         stored = self.arrays[f"{prefix}.norms"]

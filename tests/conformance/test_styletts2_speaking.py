@@ -1,41 +1,27 @@
 """The speaking modules compute what the original computes, from weights read by the importer."""
 
-import pytest
 import torch
 
+from conformance.styletts2_kit import covers
 from leantts.audio.mel import frame_energy, model_mel
-from leantts.convert.checkpoint import flatten_modules, import_speaking_modules, read_torch_file
+from leantts.audio.resample import to_16khz
 from leantts.convert.keys import rename
 from leantts.convert.styletts2_keys import speaking_rules
 from leantts.losses.prosody import duration_losses, energy_loss, pitch_loss
 from leantts.losses.spectral import mel_distances, mel_magnitudes, mel_pyramid
-
-SPEAKING = ["bert", "bert_encoder", "text_encoder", "predictor", "decoder"]
-
-
-@pytest.fixture(scope="module")
-def model(kit, tmp_path_factory):
-    path = tmp_path_factory.mktemp("checkpoint") / "made-up.pth"
-    torch.save(kit.checkpoint(SPEAKING), path)
-    imported = import_speaking_modules(flatten_modules(read_torch_file(path), "test"), "test")
-    path.unlink()
-    return imported
-
-
-@pytest.fixture
-def lengths(kit):
-    return kit["batch.token_lengths"].tolist()
+from leantts.text.symbols import STYLETTS2_SYMBOLS, SymbolTable
 
 
 def gradients_by_original_key(model, module, loss):
-    model.zero_grad()
     loss.backward()
     rules = speaking_rules(model.architecture)
-    return {
+    gradients = {
         rename(key, rules).removeprefix(f"{module}."): parameter.grad
         for key, parameter in model.named_parameters()
         if parameter.grad is not None
     }
+    model.zero_grad()
+    return gradients
 
 
 def mel_loss_parts(generated, target):
@@ -47,11 +33,24 @@ def decoder_inputs(kit):
     return [kit[f"decoder.{name}"] for name in ("features", "f0", "energy", "style")]
 
 
+@covers("text.*")
+def test_styletts2_symbols(kit):
+    kit.check("text.symbols", [ord(symbol) for symbol in STYLETTS2_SYMBOLS])
+    kit.check("text.ids", SymbolTable(STYLETTS2_SYMBOLS).encode(str(kit.arrays["text.string"])))
+
+
+@covers("resample.out")
+def test_styletts2_resampler(kit):
+    kit.check("resample.out", to_16khz(kit["decoder.target"][:1, :3001]))
+
+
+@covers("mel.out", "energy.out")
 def test_styletts2_mel_and_energy(kit):
     kit.check("mel.out", model_mel(kit["mel.wave"]))
     kit.check("energy.out", frame_energy(kit["batch.mel"]))
 
 
+@covers("text_encoder.out", "bert.out", "bert_encoder.out")
 def test_styletts2_text_encoders(kit, model, lengths):
     tokens = kit["batch.tokens"]
     kit.check("text_encoder.out", model.text_encoder(tokens, lengths))
@@ -59,6 +58,7 @@ def test_styletts2_text_encoders(kit, model, lengths):
     kit.check("bert_encoder.out", model.prosodic_text(tokens, lengths))
 
 
+@covers("predictor.*")
 def test_styletts2_predictor(kit, model, lengths):
     style = kit["predictor.style"]
     encoded = model.predictor.encode(kit["bert_encoder.out"], style, lengths)
@@ -70,6 +70,7 @@ def test_styletts2_predictor(kit, model, lengths):
     kit.check("predictor.energy", energy)
 
 
+@covers("source.*", "decoder.source")
 def test_styletts2_source(kit, model):
     kit.check("source.out", model.decoder.source(kit["source.f0"], kit["source.noise"]))
     kit.check("decoder.source", model.decoder.source(kit["decoder.f0"]))
@@ -79,12 +80,14 @@ def test_styletts2_source(kit, model):
         kit.check("source.stft_imag", spectrum.imag)
 
 
+@covers("decoder.trunk", "decoder.out")
 @torch.no_grad()
 def test_styletts2_decoder(kit, model):
     kit.check("decoder.trunk", model.decoder.trunk(*decoder_inputs(kit))[:, ::8])
     kit.check("decoder.out", model.decoder(*decoder_inputs(kit))[:, None])
 
 
+@covers("grad.decoder.*", "decoder.out_given_stft")
 def test_styletts2_decoder_gradients(kit, model):
     inputs = decoder_inputs(kit)
     if kit.name == "ljspeech":
@@ -98,6 +101,7 @@ def test_styletts2_decoder_gradients(kit, model):
     kit.check_gradients("grad.decoder", gradients_by_original_key(model, "decoder", loss))
 
 
+@covers("grad.predictor.*")
 def test_styletts2_predictor_gradients(kit, model, lengths):
     encoded = model.predictor.encode(kit["bert_encoder.out"], kit["predictor.style"], lengths)
     logits = model.predictor.duration_logits(encoded, lengths)
@@ -107,6 +111,7 @@ def test_styletts2_predictor_gradients(kit, model, lengths):
     kit.check_gradients("grad.predictor", gradients_by_original_key(model, "predictor", loss))
 
 
+@covers("loss.mel*")
 def test_styletts2_mel_loss(kit):
     target = kit["decoder.target"]
     parts = mel_loss_parts(kit["decoder.out"][:, 0], target)
@@ -116,6 +121,7 @@ def test_styletts2_mel_loss(kit):
     kit.check("loss.mel_uneven", mel_loss_parts(target.flip(0), uneven).mean())
 
 
+@covers("loss.duration", "loss.ce", "loss.f0", "loss.energy")
 def test_styletts2_prosody_losses(kit, lengths):
     logits = kit["predictor.duration_logits"]
     duration, entropy = duration_losses(logits, kit["mas.durations"], lengths)
