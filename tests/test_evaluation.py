@@ -108,7 +108,7 @@ def test_each_voice_is_scored_against_its_own_speaker(monkeypatch):
     ]
     model = StandIn()
 
-    scores = evaluate.score(model, Dataset(source, "en-us"))
+    scores = evaluate.score(model, model.card, Dataset(source, "en-us"))
 
     same, other = scores.sentences
     assert model.asked_for == [same.voice, other.voice] == ["p225", None]
@@ -124,8 +124,9 @@ def test_each_voice_is_scored_against_its_own_speaker(monkeypatch):
 def test_a_list_is_in_the_models_language_and_a_dataset_in_its_own(monkeypatch, tmp_path):
     monkeypatch.setenv("LEANTTS_CACHE", str(tmp_path / "cache"))
     german = SimpleNamespace(card=SimpleNamespace(text=SimpleNamespace(language="de")))
-    monkeypatch.setattr(evaluate, "load", lambda _: german)
-    monkeypatch.setattr(evaluate, "score", lambda _, dataset: dataset.language)
+    monkeypatch.setattr(evaluate, "open_model", lambda _: german)
+    monkeypatch.setattr(evaluate, "Speaker", lambda *_: None)
+    monkeypatch.setattr(evaluate, "score", lambda speaker, card, dataset: dataset.language)
     listing = tmp_path / "list.txt"
     listing.write_text(f"{recording('p225', 3)}|Six spoons of fresh snow peas.\n")
     prepare(listing, tmp_path / "dataset", language="en-gb")

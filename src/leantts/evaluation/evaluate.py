@@ -5,13 +5,16 @@ from pathlib import Path
 from statistics import fmean
 
 from leantts.audio.io import read_audio
+from leantts.catalog.card import Card
+from leantts.catalog.resolve import open_model
 from leantts.data.dataset import Dataset, is_dataset
 from leantts.data.prepare import open_source
 from leantts.evaluation.extra import PACKAGES, require
 from leantts.evaluation.measures import Likeness, Transcriber, quality, word_error_rate
 from leantts.evaluation.selection import choose_trials
 from leantts.progress import progress_bar
-from leantts.synthesis.speaker import Speaker, load
+from leantts.runtime.device import choose_device
+from leantts.synthesis.speaker import Speaker
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,16 @@ def evaluate(model: str | Path, source: str | Path) -> Scores:
     # Loading and preparing can take minutes, so a missing package is reported before them.
     for package in PACKAGES:
         require(package)
-    speaker = load(model)
+    opened = open_model(model)
     # Only a prepared dataset records its language. Anything else is taken to be in the model's.
-    language = None if is_dataset(Path(source).expanduser()) else speaker.card.text.language
-    return score(speaker, open_source(source, language))
+    language = None if is_dataset(Path(source).expanduser()) else opened.card.text.language
+    dataset = open_source(source, language)
+    return score(Speaker(opened, choose_device("auto")), opened.card, dataset)
 
 
-def score(speaker: Speaker, dataset: Dataset) -> Scores:
+def score(speaker: Speaker, card: Card, dataset: Dataset) -> Scores:
     """`evaluate`, for a model and a dataset that are already open."""
-    trials = choose_trials(dataset, speaker.card.trained_on)
+    trials = choose_trials(dataset, card.trained_on)
     transcribe = Transcriber(dataset.language)
     total = sum(len(trial.sentences) for trial in trials)
     rows: list[Sentence] = []

@@ -22,7 +22,8 @@ class WeightNormed(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        return self.direction * (self.gain / slice_norms(self.direction))
+        # What torch's own weight_norm calls: one pass each way, where plain operations take ten.
+        return torch._weight_norm(self.direction, self.gain, 0)
 
 
 def slice_norms(weight: Tensor) -> Tensor:

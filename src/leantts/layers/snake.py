@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from leantts.layers.adain import NORM_EPSILON, StyleAffine
+from leantts.layers.block_conv import block_conv, pays_off
 from leantts.layers.conv import NormedConv1d
 
 
@@ -35,6 +37,16 @@ def _as_image(x: Tensor) -> Tensor:
     return x.transpose(1, 2).unsqueeze(1).permute(0, 3, 1, 2)
 
 
+def _convolve(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
+    if pays_off(weight):
+        return block_conv(x, weight, dilation)
+    return F.conv2d(_as_image(x), weight.unsqueeze(2), **_geometry(weight, dilation)).squeeze(2)
+
+
+def _geometry(weight: Tensor, dilation: int) -> dict[str, Any]:
+    return {"padding": (0, dilation * (weight.shape[-1] // 2)), "dilation": (1, dilation)}
+
+
 class _AdaINSnakeConv(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -45,7 +57,6 @@ class _AdaINSnakeConv(torch.autograd.Function):
         alpha: Tensor,
         weight: Tensor,
         bias: Tensor,
-        padding: int,
         dilation: int,
     ) -> Tensor:
         mean = x.mean(-1, keepdim=True)
@@ -57,8 +68,8 @@ class _AdaINSnakeConv(torch.autograd.Function):
         activated = styled.addcmul_(scratch, alpha.reciprocal())
         del scratch
         ctx.save_for_backward(x, mean, inverse_std, gain, shift, alpha, weight)
-        ctx.geometry = {"padding": (0, padding), "dilation": (1, dilation)}
-        return F.conv2d(_as_image(activated), weight.unsqueeze(2), bias, **ctx.geometry).squeeze(2)
+        ctx.dilation = dilation
+        return _convolve(activated, weight, dilation) + bias[:, None]
 
     @staticmethod
     @once_differentiable
@@ -67,9 +78,7 @@ class _AdaINSnakeConv(torch.autograd.Function):
         wants_alpha, wants_weight, wants_bias = ctx.needs_input_grad[3:6]
         d_alpha = d_weight = None
         d_bias = grad.sum((0, 2)) if wants_bias else None
-        kernel = weight.unsqueeze(2)
-        d_activated = F.conv_transpose2d(_as_image(fastest_layout(grad)), kernel, **ctx.geometry)
-        d_activated = d_activated.squeeze(2)
+        d_activated = _convolve(fastest_layout(grad), weight.transpose(0, 1).flip(2), ctx.dilation)
 
         normal = (x - mean).mul_(inverse_std)
         styled = (normal * gain).add_(shift)
@@ -79,8 +88,8 @@ class _AdaINSnakeConv(torch.autograd.Function):
             if wants_weight:
                 # Unlike the other two convolutions, this one is slow in channels-last order.
                 image, d_image = (t.contiguous().unsqueeze(2) for t in (styled + ripple, grad))
-                d_weight = nn.grad.conv2d_weight(image, kernel.shape, d_image, **ctx.geometry)
-                d_weight = d_weight.squeeze(2)
+                shape, geometry = weight.unsqueeze(2).shape, _geometry(weight, ctx.dilation)
+                d_weight = conv2d_weight(image, shape, d_image, **geometry).squeeze(2)
                 del image, d_image
             if wants_alpha:
                 styled.mul_(slope).sub_(ripple).mul_(d_activated)
@@ -92,7 +101,7 @@ class _AdaINSnakeConv(torch.autograd.Function):
         d_gain = torch.mul(d_styled, normal, out=slope).sum(-1, keepdim=True)
         steps = x.shape[-1]
         d_x = d_styled.addcmul_(normal, d_gain / -steps).sub_(d_shift / steps)
-        return d_x.mul_(gain * inverse_std), d_gain, d_shift, d_alpha, d_weight, d_bias, None, None
+        return d_x.mul_(gain * inverse_std), d_gain, d_shift, d_alpha, d_weight, d_bias, None
 
 
 class AdaINSnakeConv(nn.Module):
@@ -114,6 +123,5 @@ class AdaINSnakeConv(nn.Module):
             self.alpha,
             conv.weight,
             conv.bias,
-            conv.padding,
             conv.dilation,
         )

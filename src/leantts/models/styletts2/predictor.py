@@ -70,7 +70,7 @@ class ProsodyPredictor(nn.Module):
     def curves(
         self, aligned: Tensor, style: Tensor, draws: Draws | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Pitch in Hz and energy, each (batch, 2 * frames), from (batch, hidden + style, frames)."""
+        """Pitch in Hz and energy, each (batch, 2 * frames), from `encode`'s output by frame."""
         x = self.curve_lstm(aligned.mT).mT
         return (
             self.pitch(x, style, branch(draws, "pitch")),

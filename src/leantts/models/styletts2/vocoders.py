@@ -1,6 +1,7 @@
 """From frames to samples: iSTFTNet (Kaneko et al., 2022) and HiFi-GAN (Kong et al., 2020)."""
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +40,7 @@ class Stage(nn.Module):
         if self.extra_step:
             x = F.pad(x, (1, 0), mode="reflect")
         x = self.source_block(self.source_conv(source), style) + x
-        return sum(block(x, style) for block in self.blocks) / len(self.blocks)
+        return reduce(torch.add, (block(x, style) for block in self.blocks)) / len(self.blocks)
 
 
 def _stages(sizes: DecoderSizes, source_channels: int, style_size: int) -> nn.ModuleList:
@@ -90,13 +91,13 @@ class ISTFTNet(nn.Module):
 
     def _inverse_stft(self, spectrum: Tensor) -> Tensor:
         """torch.istft reads values on the host, which stalls a GPU and cannot be traced."""
-        size, frames = self.fft_size, spectrum.shape[-1]
-        window = torch.hann_window(size, device=spectrum.device)[None, :, None]
+        size = self.fft_size
+        window = torch.hann_window(size, device=spectrum.device)
 
-        def overlap_add(pieces: Tensor) -> Tensor:
-            length = size + self.hop * (frames - 1)
-            joined = F.fold(pieces, (1, length), (1, size), stride=(1, self.hop))
-            return joined[:, 0, 0, size // 2 : -(size // 2)]
+        def overlap_add(pieces: Tensor, taper: Tensor) -> Tensor:
+            kernel = taper.diag()[:, None]
+            return F.conv_transpose1d(pieces, kernel, stride=self.hop, padding=size // 2)[:, 0]
 
-        pieces = torch.fft.irfft(spectrum, size, dim=1) * window
-        return overlap_add(pieces) / overlap_add(window.square().expand(1, size, frames))
+        pieces = torch.fft.irfft(spectrum, size, dim=1)
+        coverage = overlap_add(torch.ones_like(pieces[:1]), window.square())
+        return overlap_add(pieces, window) / coverage

@@ -1,0 +1,3 @@
+from leantts.cli import main
+
+main()

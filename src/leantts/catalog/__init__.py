@@ -1,0 +1,1 @@
+"""Models and voices at rest: our folders, other projects' files, and the hub."""

@@ -1,0 +1,58 @@
+"""Everything about a model but its weights: the content of `model.json`."""
+
+import hashlib
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from leantts.config import Settings
+from leantts.models.styletts2.architecture import Architecture
+
+
+class TextSettings(Settings):
+    language: str = "en-us"
+    alphabet: Literal["misaki", "ipa"]
+
+
+class AudioSettings(Settings):
+    sample_rate: Literal[24000] = 24000
+    hop: Literal[300] = 300
+
+
+class Base(Settings):
+    """The published model that these weights descend from."""
+
+    name: str
+    licence: str
+
+
+class Card(Settings):
+    format: Literal["leantts-model"] = "leantts-model"
+    version: int = 1
+    base: Base
+    architecture: Architecture
+    text: TextSettings
+    audio: AudioSettings = AudioSettings()
+    symbols: tuple[str, ...]
+    # Style vectors by name. The first is the default.
+    voices: dict[str, tuple[float, ...]] = Field(min_length=1)
+    # Digests, so that a shared model does not give its transcripts away.
+    trained_texts: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if len(self.symbols) != self.architecture.symbols:
+            raise ValueError(f"the architecture needs {self.architecture.symbols} symbols")
+        for name, style in self.voices.items():
+            if len(style) != 2 * self.architecture.style:
+                raise ValueError(f"voice {name!r} needs {2 * self.architecture.style} values")
+        return self
+
+    def trained_on(self, text: str) -> bool:
+        return text_digest(text) in self.trained_texts
+
+
+def text_digest(text: str) -> str:
+    """Equal for texts that differ only in case, spacing and punctuation."""
+    letters = "".join(filter(str.isalnum, text.casefold()))
+    return hashlib.blake2b(letters.encode(), digest_size=5).hexdigest()

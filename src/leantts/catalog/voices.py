@@ -1,0 +1,87 @@
+"""Voices: by name, from a file, or blended."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leantts.catalog.card import Card
+from leantts.catalog.kokoro import KOKORO, ONNX_REPO
+from leantts.convert.checkpoint import read_torch_file
+from leantts.errors import LeanTTSError
+from leantts.store.hub import download
+
+_KOKORO_SHAPE = (510, 1, 256)
+# A letter for the language and one for the sex: af_heart, bm_george.
+_KOKORO_NAME = re.compile(r"[a-z][fm]_[a-z]+")
+
+
+@dataclass(frozen=True)
+class Voice:
+    """Styles of shape (rows, 2 * style). Kokoro's voices have a row for each length of text."""
+
+    styles: Tensor
+
+    def style_for(self, phonemes: int) -> Tensor:
+        return self.styles[min(phonemes, len(self.styles)) - 1]
+
+
+def find_voice(card: Card, wanted: str | Path | None) -> Voice:
+    """The model's default, a name, a file, or a blend such as `af_heart:2,am_michael:1`."""
+    wanted = next(iter(card.voices)) if wanted is None else str(wanted)
+    if wanted in card.voices or Path(wanted).expanduser().is_file():
+        return Voice(_single(card, wanted))
+    parts = [_weighted(part.strip()) for part in wanted.split(",")]
+    total = sum(weight for _, weight in parts)
+    if not 0 < total < math.inf:
+        raise LeanTTSError(f"The weights in the voice {wanted!r} must add up to more than 0.")
+    first, *others = (_single(card, name) * (weight / total) for name, weight in parts)
+    return Voice(sum(others, start=first))
+
+
+def _weighted(part: str) -> tuple[str, float]:
+    match = re.fullmatch(r"(.+?)\s*:\s*(\d+\.?\d*|\.\d+)", part)
+    return (match[1], float(match[2])) if match else (part, 1.0)
+
+
+def _single(card: Card, name: str) -> Tensor:
+    if name in card.voices:
+        return torch.tensor([card.voices[name]])
+    path = Path(name).expanduser()
+    if not path.is_file() and card.base == KOKORO and _KOKORO_NAME.fullmatch(name):
+        try:
+            path = download(ONNX_REPO, f"voices/{name}.bin")
+        except LeanTTSError as error:
+            raise LeanTTSError(f"{error} If you have {name}.bin, give its path.") from error
+    if not path.is_file():
+        raise LeanTTSError(
+            f"There is no voice or voice file {name!r}. This model has: {', '.join(card.voices)}."
+        )
+    if card.base != KOKORO:
+        raise LeanTTSError(
+            f"Voice files are read as Kokoro's, but this model descends from {card.base.name}. "
+            f"Use one of its own voices: {', '.join(card.voices)}."
+        )
+    return _read_kokoro_voice(path)
+
+
+def _read_kokoro_voice(path: Path) -> Tensor:
+    styles = None
+    if path.suffix.lower() in (".pt", ".pth"):
+        styles = read_torch_file(path)
+    elif path.stat().st_size == 4 * math.prod(_KOKORO_SHAPE):
+        styles = torch.from_numpy(np.fromfile(path, dtype="<f4").reshape(_KOKORO_SHAPE))
+    if (
+        not isinstance(styles, Tensor)
+        or styles.shape != _KOKORO_SHAPE
+        or not styles.isfinite().all()
+    ):
+        raise LeanTTSError(
+            f"{path} is not a Kokoro voice, which is a .bin or .pt file of 510 x 1 x 256 numbers. "
+            "A style made for another base would give noise."
+        )
+    return styles.detach().float().squeeze(1)

@@ -1,0 +1,31 @@
+"""One clip as a base model needs it."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from torch import Tensor
+
+from leantts.store.documents import read_tensors, write_tensors
+
+
+@dataclass(frozen=True)
+class Features:
+    """A frame is 600 samples, or two mel frames."""
+
+    wave: Tensor  # (600 * frames,), at 24 kHz
+    tokens: Tensor  # (tokens,), both boundaries included
+    durations: Tensor  # (tokens,), adding up to frames
+    pitch: Tensor  # (2 * frames,), in Hz; 0 where unvoiced
+    energy: Tensor  # (2 * frames,)
+    bandwidth: Tensor  # (), in Hz: the recording holds nothing above it
+
+    @property
+    def frames(self) -> int:
+        return len(self.pitch) // 2
+
+    def save(self, path: Path) -> None:
+        write_tensors(path, {field.name: getattr(self, field.name) for field in fields(self)})
+
+    @classmethod
+    def read(cls, path: Path) -> "Features":
+        return cls(**read_tensors(path))

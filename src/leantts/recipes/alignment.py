@@ -1,0 +1,77 @@
+"""Alignment with no aligner: the base's rendition of a transcript, warped onto the recording."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leantts.audio.mel import model_mel
+from leantts.audio.warping import LONGEST_MOVE, carry_durations, warp
+from leantts.catalog.folder import Model
+from leantts.errors import LeanTTSError
+from leantts.models.styletts2.model import BOUNDARY_TOKEN, Performance
+from leantts.models.styletts2.source import VOICED_ABOVE_HZ
+from leantts.text.phonemes import phonemize
+from leantts.text.symbols import SymbolTable
+
+# Between them they have every sound of English.
+_CALIBRATION = (
+    "The young judge, who chose beige shoes, thought that our noisy voyage was a pleasure.",
+    "How could five sheep, three geese and a big yellow dog march up this wet road?",
+    "Zoe, please bring her cousin some fresh jam; each boy must wash with cool water.",
+)
+_RIDGE = 0.05
+_LONGEST_STRETCH = 4
+
+
+class MismatchError(LeanTTSError):
+    """A recording cannot hold its transcript."""
+
+
+class WarpAligner:
+    """Carries the base's token boundaries, with the base's habits, over to a recording.
+
+    Warping needs only the rendition's mel. That is nearly a linear function of the decoder
+    trunk's output, so a regression stands in for the vocoder, which is nine tenths of the work.
+    """
+
+    def __init__(self, base: Model, style: Tensor) -> None:
+        self._base = base
+        self._network = base.network
+        self._style = style
+
+    @torch.no_grad()
+    def align(self, tokens: Tensor, mel: Tensor) -> tuple[Tensor, np.ndarray]:
+        """Each token's frames in `mel`, and for each mel frame whether the base voices it."""
+        frames = mel.shape[1]
+        performance = self._network.perform(tokens.to(self._style.device), self._style)
+        expected = performance.pitch.shape[1]
+        if len(tokens) > frames // 2 or expected - 1 > LONGEST_MOVE * (frames - 1):
+            raise MismatchError("the transcript is much too long for the recording")
+        if frames > _LONGEST_STRETCH * expected:
+            raise MismatchError("the transcript is much too short for the recording")
+        path = warp(mel.numpy(), (self._trunk(performance) @ self._to_mel).T.numpy())
+        durations = carry_durations(performance.durations.cpu().numpy(), path)
+        voiced = performance.pitch[0].cpu().numpy() > 5 * VOICED_ABOVE_HZ
+        return torch.from_numpy(durations), voiced[path]
+
+    def _trunk(self, performance: Performance) -> Tensor:
+        """Shape (mel frames, channels + 2): the trunk's output, the energy and a constant."""
+        acoustic, energy = self._style.chunk(2)[0][None], performance.energy
+        output = self._network.decoder.trunk(performance.text, performance.pitch, energy, acoustic)
+        return torch.cat([output[0], energy, torch.ones_like(energy)]).T.cpu().double()
+
+    @cached_property
+    def _to_mel(self) -> Tensor:
+        card = self._base.card
+        inputs, mels = [], []
+        for sentence in _CALIBRATION:
+            ids = SymbolTable(card.symbols).encode(phonemize(sentence, "en-us", card.text.alphabet))
+            tokens = torch.tensor([BOUNDARY_TOKEN, *ids, BOUNDARY_TOKEN], device=self._style.device)
+            performance = self._network.perform(tokens, self._style)
+            inputs.append(self._trunk(performance))
+            mels.append(model_mel(self._network.render(performance, self._style))[:, :-1].T.cpu())
+        x, y = torch.cat(inputs), torch.cat(mels).double()
+        penalty = _RIDGE * len(x) * x.var(0) + 1e-6
+        return torch.linalg.solve(x.T @ x + penalty.diag(), x.T @ y)

@@ -1,0 +1,82 @@
+"""The part of a dataset that a run uses, with its features."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from leantts.data.dataset import Clip
+from leantts.data.sampling import speakers_in_turn
+from leantts.errors import LeanTTSError
+from leantts.progress import progress_bar
+from leantts.recipes.alignment import MismatchError
+from leantts.recipes.extraction import Extractor
+
+logger = logging.getLogger(__name__)
+
+_ONE_HELD_OUT_IN = 8
+_MOST_HELD_OUT = 4
+
+
+@dataclass(frozen=True)
+class Example:
+    clip: Clip
+    features_file: Path
+
+
+@dataclass(frozen=True)
+class Corpus:
+    training: Sequence[Example]
+    validation: Sequence[Example]
+
+
+def gather(
+    clips: Sequence[Clip],
+    extractor: Extractor,
+    *,
+    enough: float = math.inf,
+    until: float = math.inf,
+) -> Corpus:
+    """Compute features until there are `enough` training clips or `time.monotonic()` is `until`.
+
+    Whatever the limits, every speaker gets a clip to train on, and one is held out if it can be.
+    """
+    ordered = speakers_in_turn(clips)
+    waiting = {clip.speaker for clip in clips}
+    training: list[Example] = []
+    validation: list[Example] = []
+    began = time.monotonic()
+    with progress_bar("Aligning") as bar:
+        for done, clip in enumerate(ordered):
+            by_time = (time.monotonic() - began) / max(until - began, 1e-3)
+            progress = max(done / len(ordered), len(training) / enough, by_time)
+            bar.update(progress, f"{done} clips")
+            if progress >= 1 and validation and clip.speaker not in waiting:
+                continue
+            try:
+                example = Example(clip, extractor.features_file(clip))
+            except MismatchError as error:
+                logger.warning("Left out the clip that says %r: %s.", clip.text[:60], error)
+                continue
+            due = len(validation) < min(_MOST_HELD_OUT, len(training) / _ONE_HELD_OUT_IN)
+            (validation if due and clip.speaker not in waiting else training).append(example)
+            waiting.discard(clip.speaker)
+    if waiting:
+        raise LeanTTSError(
+            f"No recording of speaker {min(waiting)!r} fits its transcript. "
+            "Check that each line's text belongs to its audio, and that --language is right."
+        )
+    if unknown := extractor.unknown_symbols:
+        logger.warning("The base has no symbol for these, so they are left out: %s", dict(unknown))
+    if not validation:
+        logger.warning("There is no clip to spare, so validation uses a training clip.")
+    logger.info(
+        "Training on %d of %d clips (%.1f minutes), and validating on %d.",
+        len(training),
+        len(clips),
+        sum(example.clip.seconds for example in training) / 60,
+        len(validation) or 1,
+    )
+    return Corpus(training, validation or training[:1])

@@ -1,0 +1,59 @@
+"""Learning a speaker's rhythm, melody and stress."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from leantts.losses.prosody import duration_losses, energy_loss, pitch_loss
+from leantts.recipes.adaptation import AdaptationPhase, Item, draws_for
+from leantts.training.optimizer import Group
+
+_ENTROPY_WEIGHT = 20
+
+
+class ProsodyPhase(AdaptationPhase):
+    """Fits the prosodic styles and the predictor, on the published losses."""
+
+    name = "prosody"
+    share = 0.2
+
+    def groups(self) -> list[Group]:
+        rates, predictor = self.recipe.rates, self.learner.network.predictor
+        groups = [
+            Group("prosodic_style", [self.learner.prosodic], rates.prosodic_style),
+            Group("predictor", list(predictor.parameters()), rates.predictor),
+        ]
+        return [group for group in groups if group.rate]
+
+    def in_train_mode(self) -> list[nn.Module]:
+        return [self.learner.network.predictor]
+
+    def losses(self, items: Sequence[Item]) -> dict[str, Tensor]:
+        network, device = self.learner.network, self.learner.device
+        predictor = network.predictor
+        clips = [item.features for item in items]
+        lengths = [len(clip.tokens) for clip in clips]
+        tokens = pad_sequence([clip.tokens for clip in clips], batch_first=True).to(device)
+        durations = pad_sequence([clip.durations for clip in clips], batch_first=True).to(device)
+        styles = self.learner.prosodic[[item.speaker for item in items]]
+
+        draws = draws_for(items)
+        encoded = predictor.encode(network.prosodic_text(tokens, lengths), styles, lengths, draws)
+        logits = predictor.duration_logits(encoded, lengths, draws)
+        duration, entropy = duration_losses(logits, durations, lengths)
+
+        # Whole clips, one at a time: instance norms then see what they will see in synthesis.
+        pitch_terms, energy_terms = [], []
+        for row, (item, clip) in enumerate(zip(items, clips, strict=True)):
+            aligned = encoded[row, torch.repeat_interleave(clip.durations).to(device)].T
+            pitch, energy = predictor.curves(aligned[None], styles[row, None], draws_for([item]))
+            pitch_terms.append(pitch_loss(pitch[0], clip.pitch.to(device)))
+            energy_terms.append(energy_loss(energy[0], clip.energy.to(device)))
+        return {
+            "duration": duration.sum(),
+            "duration_entropy": _ENTROPY_WEIGHT * entropy.sum(),
+            "pitch": torch.stack(pitch_terms).sum(),
+            "energy": torch.stack(energy_terms).sum(),
+        }

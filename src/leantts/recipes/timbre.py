@@ -1,0 +1,67 @@
+"""Learning the sound of a speaker's voice."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from leantts.audio.mel import FRAME, SAMPLE_RATE
+from leantts.layers.adain import StyleAffine
+from leantts.losses.timbre import timbre_losses
+from leantts.recipes.adaptation import AdaptationPhase, Item, draws_for
+from leantts.runtime.draws import seed_of
+from leantts.training.optimizer import Group
+
+
+class TimbrePhase(AdaptationPhase):
+    """Fits the acoustic styles, the decoder's AdaIN offsets and its trunk.
+
+    The vocoder's convolutions stay as they are. What they know of natural fine structure came
+    from critics, and there are none here to keep it.
+    """
+
+    name = "timbre"
+    share = 0.8
+
+    def groups(self) -> list[Group]:
+        rates, decoder = self.recipe.rates, self.learner.network.decoder
+        offsets = [module.bias for module in decoder.modules() if isinstance(module, StyleAffine)]
+        trunk = [p for name, p in decoder.trunk.named_parameters() if ".affine." not in name]
+        groups = [
+            Group("acoustic_style", [self.learner.acoustic], rates.acoustic_style),
+            Group("decoder", offsets, rates.adain),
+            Group("decoder", trunk, rates.trunk),
+        ]
+        return [group for group in groups if group.rate]
+
+    def losses(self, items: Sequence[Item]) -> dict[str, Tensor]:
+        # A clip shorter than the crop is used whole, and apart, so that it shortens no other.
+        crop = round(self.recipe.crop * SAMPLE_RATE / FRAME)
+        by_length = defaultdict(list)
+        for item in items:
+            by_length[min(crop, item.features.frames)].append(item)
+        parts = [self._losses(alike, frames) for frames, alike in by_length.items()]
+        return {name: torch.cat([part[name] for part in parts]).sum() for name in parts[0]}
+
+    def _losses(self, items: Sequence[Item], frames: int) -> dict[str, Tensor]:
+        device = self.learner.device
+        crops = zip(*(self._crop(item, frames) for item in items), strict=True)
+        text, pitch, energy, real, bandwidth = (torch.stack(part).to(device) for part in crops)
+        styles = self.learner.acoustic[[item.speaker for item in items]]
+        generated = self.learner.network.decoder(text, pitch, energy, styles, draws_for(items))
+        return timbre_losses(generated, real, bandwidth)
+
+    def _crop(self, item: Item, frames: int) -> tuple[Tensor, ...]:
+        clip, device = item.features, self.learner.device
+        start = seed_of(item.seed, "crop") % (clip.frames - frames + 1)
+        end = start + frames
+        text = self.learner.network.text_encoder(clip.tokens[None].to(device), [len(clip.tokens)])
+        token_at_frame = torch.repeat_interleave(clip.durations)[start:end].to(device)
+        return (
+            text[0, :, token_at_frame],
+            clip.pitch[2 * start : 2 * end],
+            clip.energy[2 * start : 2 * end],
+            clip.wave[FRAME * start : FRAME * end],
+            clip.bandwidth,
+        )

@@ -1,0 +1,47 @@
+"""What the process holds on its device, and what is free there."""
+
+import ctypes
+import gc
+import platform
+import sys
+from pathlib import Path
+
+import psutil
+import torch
+
+# A container's limit, under control groups version 2 and version 1.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def peak_bytes(device: torch.device) -> int:
+    """The most held so far: the resident set on a CPU, the allocator's reserve on a GPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def available_bytes(device: torch.device) -> int:
+    """The most that this process could hold, counting what it holds now."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
+    free = psutil.virtual_memory().available + resident_bytes()
+    return min([free, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def release_unused() -> None:
+    """Hand freed memory back to the system, which the allocators do not do by themselves."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,60 @@
+"""Versioned JSON documents and safetensors files."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from leantts.config import Settings, describe
+from leantts.errors import LeanTTSError
+from leantts.store.atomic import atomic_file
+
+S = TypeVar("S", bound=Settings)
+
+
+def write_document(path: Path, document: Settings) -> None:
+    with atomic_file(path) as draft:
+        draft.write_text(document.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def read_document(path: Path, kind: type[S]) -> S:
+    """Read a document whose class has a `version` field with the newest version as default."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise LeanTTSError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise LeanTTSError(f"{path} is damaged: it is not JSON ({error}).") from error
+    version = content.get("version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise LeanTTSError(f"{path} was not written by leantts: it has no format version.")
+    if version > kind.model_fields["version"].default:
+        raise LeanTTSError(f"{path} has format version {version}. Upgrade leantts to open it.")
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        raise LeanTTSError(f"{path} is damaged. {describe(error)}.") from error
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    with atomic_file(path) as draft:
+        # safetensors makes its files private, whatever the umask says.
+        draft.touch()
+        mode = draft.stat().st_mode
+        try:
+            save_file({key: t.detach().cpu().contiguous() for key, t in tensors.items()}, draft)
+        except SafetensorError as error:
+            raise LeanTTSError(f"Cannot write {path}: {error}. Is the disk full?") from error
+        draft.chmod(mode)
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise LeanTTSError(f"{path} is missing or damaged: {error}.") from error

@@ -1,0 +1,140 @@
+"""The one training loop."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from leantts.errors import LeanTTSError
+from leantts.progress import progress_bar
+from leantts.runtime.memory import peak_bytes, release_unused
+from leantts.runtime.plan import Plan
+from leantts.training.optimizer import Optimizer
+from leantts.training.phase import Phase
+from leantts.training.run import Run
+from leantts.training.schedule import Schedule, Stint, rate_factor
+
+logger = logging.getLogger(__name__)
+
+_VALIDATIONS_PER_PHASE = 4
+# A long phase validates and saves at least this often, so that a crash costs little.
+_MOST_SECONDS_UNSAVED = 600.0
+
+
+class Trainee(Protocol):
+    """The weights in training, as a model folder."""
+
+    def save(self, folder: Path) -> None: ...
+
+    def restore(self, folder: Path) -> None: ...
+
+
+class Trainer:
+    def __init__(
+        self, trainee: Trainee, run: Run, schedule: Schedule, device: torch.device
+    ) -> None:
+        self._trainee = trainee
+        self._run = run
+        self._schedule = schedule
+        self._device = device
+
+    def train(self, phases: Sequence[Phase], plans: Sequence[Plan]) -> None:
+        """Run the phases in order. Each starts from the best weights of the one before."""
+        try:
+            with progress_bar("Training") as bar:
+
+                def show(index: int, progress: float, note: str) -> None:
+                    bar.update(self._schedule.overall(index, progress), note)
+
+                for index, (phase, plan) in enumerate(zip(phases, plans, strict=True)):
+                    release_unused()
+                    stint = self._schedule.begin(index)
+                    with phase.active() as optimizer:
+                        ended_best = self._train(
+                            phase, plan, optimizer, stint, partial(show, index)
+                        )
+                    if not ended_best and phase is not phases[-1]:
+                        release_unused()
+                        self._trainee.restore(self._run.best)
+        except KeyboardInterrupt:
+            self._trainee.save(self._run.last)
+            logger.warning("Interrupted. The newest weights are in %s.", self._run.last)
+            raise
+        finally:
+            self._run.summarize(peak_bytes(self._device))
+
+    def _train(
+        self,
+        phase: Phase,
+        plan: Plan,
+        optimizer: Optimizer,
+        stint: Stint,
+        show: Callable[[float, str], None],
+    ) -> bool:
+        """One phase. Returns whether its last weights were its best."""
+        clock, run = self._schedule.clock, self._run
+        first = best = score = self._validate(phase)
+        if not run.best.exists():
+            self._trainee.save(run.best)
+        closing_seconds = longest_step = clock() - stint.start
+        saved_at, checks, done, progress = clock(), 0, 0, 0.0
+        while progress < 1:
+            began = clock()
+            optimizer.scale_rates(rate_factor(done, progress))
+            line = self._step(phase, plan, optimizer)
+            line["seconds"] = round(clock() - began, 3)
+            longest_step = max(longest_step if done else 0.0, clock() - began)
+            done += 1
+            # One more step, the last validation and its two saves must still fit.
+            progress = stint.progress(done, reserve=longest_step + 1.5 * closing_seconds)
+            due = int(progress * _VALIDATIONS_PER_PHASE)
+            if due > checks or clock() - saved_at > _MOST_SECONDS_UNSAVED:
+                began, checks = clock(), due
+                score = self._validate(phase)
+                line["validation"] = _number(score)
+                self._trainee.save(run.last)
+                if score < best:
+                    best = score
+                    self._trainee.save(run.best)
+                run.summarize(peak_bytes(self._device))
+                saved_at = clock()
+                closing_seconds = max(closing_seconds, saved_at - began)
+            run.log(line)
+            show(progress, f"{phase.name}, step {run.steps}, best validation loss {best:.3f}")
+        if not run.updates[phase.name]:
+            raise LeanTTSError(
+                f"The {phase.name} phase made no update: no step had a finite gradient. "
+                "If you raised a learning rate, lower it again."
+            )
+        logger.info("%s: %d steps, validation loss %.3f to %.3f", phase.name, done, first, best)
+        if best == first:
+            logger.warning("The %s phase did not improve the model. Give it more time.", phase.name)
+        return score == best
+
+    def _step(self, phase: Phase, plan: Plan, optimizer: Optimizer) -> dict[str, Any]:
+        run = self._run
+        outcome = phase.update(phase.batch(run.steps), plan, optimizer)
+        run.steps += 1
+        run.updates[phase.name].update(outcome.updated)
+        losses = {name: _number(loss.item()) for name, loss in outcome.losses.items()}
+        if not outcome.updated:
+            run.skipped += 1
+            logger.warning("Skipped step %d: its gradient is not finite. %s", run.steps, losses)
+        return {"step": run.steps, "phase": phase.name, "losses": losses}
+
+    @staticmethod
+    @torch.no_grad()
+    def _validate(phase: Phase) -> float:
+        phase.weights.eval()
+        score = phase.validate()
+        phase.set_modes()
+        return score
+
+
+def _number(value: float) -> float | None:
+    """JSON has no NaN."""
+    return value if math.isfinite(value) else None

@@ -1,0 +1,78 @@
+"""Dividing a run's steps or minutes among its phases."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from leantts.errors import LeanTTSError
+
+_WARM_UP_STEPS = 4
+# The rate holds for this part of a phase and then falls, which averages the last updates.
+_HELD = 0.5
+_LOWEST_RATE = 0.02
+
+
+def rate_factor(step: int, progress: float) -> float:
+    """The factor on the learning rates at a phase's `step`, counted from 0."""
+    decay = min(1.0, max(_LOWEST_RATE, (1 - progress) / (1 - _HELD)))
+    return min(1.0, (step + 1) / _WARM_UP_STEPS) * decay
+
+
+def divide_steps(steps: int, shares: Sequence[float]) -> list[int]:
+    """Whole numbers in proportion to `shares` that add up to `steps`. None is 0."""
+    if steps < len(shares):
+        raise LeanTTSError(
+            f"This recipe has {len(shares)} phases and leaves none out. "
+            f"Give --steps {len(shares)} or more."
+        )
+    counts = []
+    for index, share in enumerate(shares):
+        later = len(shares) - index - 1
+        counts.append(min(max(1, round(steps * share / sum(shares[index:]))), steps - later))
+        steps -= counts[-1]
+    return counts
+
+
+@dataclass(frozen=True)
+class Stint:
+    """One phase's allowance. It ends at whichever limit comes first."""
+
+    steps: int | None
+    start: float
+    end: float | None
+    clock: Callable[[], float]
+
+    def progress(self, done: int, reserve: float) -> float:
+        """From 0 to 1 after `done` steps, with `reserve` seconds kept for closing the phase."""
+        by_steps = 0.0 if self.steps is None else done / self.steps
+        if self.end is None:
+            return by_steps
+        usable = self.end - reserve - self.start
+        by_time = (self.clock() - self.start) / usable if usable > 0 else 1.0
+        return min(1.0, max(by_steps, by_time))
+
+
+class Schedule:
+    """`deadline` is a reading of `clock`. At least one of it and `steps` must be given."""
+
+    def __init__(
+        self,
+        shares: Sequence[float],
+        steps: int | None,
+        deadline: float | None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.clock = clock
+        self._shares = shares
+        self._steps = None if steps is None else divide_steps(steps, shares)
+        self._deadline = deadline
+
+    def begin(self, phase: int) -> Stint:
+        """The allowance of a phase that starts now. It inherits what earlier ones left over."""
+        now, end = self.clock(), None
+        if self._deadline is not None:
+            end = now + (self._deadline - now) * self._shares[phase] / sum(self._shares[phase:])
+        return Stint(None if self._steps is None else self._steps[phase], now, end, self.clock)
+
+    def overall(self, phase: int, progress: float) -> float:
+        return (sum(self._shares[:phase]) + progress * self._shares[phase]) / sum(self._shares)

@@ -1,0 +1,163 @@
+"""`leantts finetune` and the loop under it, on a tiny base."""
+
+import json
+import re
+
+import pytest
+import soundfile
+import torch
+from tiny import CLIPS, hum, tiny_model
+
+import leantts
+from leantts.catalog.folder import read_model
+from leantts.data.prepare import open_source
+from leantts.recipes.alignment import WarpAligner
+from leantts.recipes.corpus import gather
+from leantts.recipes.extraction import Extractor
+from leantts.recipes.prosody import ProsodyPhase
+from leantts.recipes.timbre import TimbrePhase
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def changed_modules(folder):
+    base, tuned = tiny_model().network.state_dict(), read_model(folder).network.state_dict()
+    return {key.split(".")[0] for key in base if not torch.equal(base[key], tuned[key])}
+
+
+@pytest.fixture(scope="module")
+def run(recordings, tiny_base, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "quick"
+    return leantts.finetune(recordings, out=out, base=tiny_base, steps=20, batch=2)
+
+
+def test_every_phase_takes_its_share_and_updates_its_modules(run):
+    summary = json.loads((run / "summary.json").read_text())
+    assert summary.pop("peak_bytes") > 2**27
+    assert summary == {
+        "steps": 20,
+        "resumed_from": [],
+        "skipped": 0,
+        "updates": {
+            "prosody": {"prosodic_style": 4, "predictor": 4},
+            "timbre": {"acoustic_style": 16, "decoder": 16},
+        },
+    }
+    assert [line["step"] for line in metrics(run)] == list(range(1, 21))
+    assert changed_modules(run / "last") == {"predictor", "decoder"}
+
+
+def test_it_learns(run):
+    scores = [m["validation"] for m in metrics(run) if m["phase"] == "timbre" and "validation" in m]
+    assert scores[-1] < scores[0]
+
+
+def test_the_run_speaks_in_a_voice_for_each_speaker(run):
+    speaker = leantts.load(run)
+    assert speaker.voices == ("ann", "bob")
+    ann, bob = (speaker.say("Good morning.", voice=name).samples for name in speaker.voices)
+    assert ann.tobytes() != bob.tobytes()
+
+
+def test_the_model_knows_which_texts_it_trained_on(run):
+    card = read_model(run / "model").card
+    record = json.loads((run / "run.json").read_text())
+    assert not set(record["training_clips"]) & set(record["validation_clips"])
+    assert sum(card.trained_on(text.upper()) for text, *_ in CLIPS) == len(record["training_clips"])
+
+
+def test_the_same_seed_gives_the_same_model(run, recordings, tiny_base, tmp_path):
+    again = leantts.finetune(recordings, tmp_path / "again", base=tiny_base, steps=20, batch=2)
+    for name in ("model.json", "model.safetensors"):
+        assert (again / "last" / name).read_bytes() == (run / "last" / name).read_bytes()
+
+
+def test_the_voice_recipe_changes_the_styles_alone(recordings, tiny_base, tmp_path):
+    out = leantts.finetune(recordings, tmp_path / "v", base=tiny_base, recipe="voice", steps=4)
+    assert changed_modules(out / "last") == set()
+    moved = torch.tensor(list(read_model(out / "last").card.voices.values())) - 0.1
+    assert (moved.abs().amax(0) > 1e-4).all()
+
+
+def test_the_best_model_is_kept_when_training_makes_it_worse(
+    recordings, tiny_base, tmp_path, monkeypatch
+):
+    rising, falling = iter(range(100)), iter(range(100, 0, -1))
+    monkeypatch.setattr(ProsodyPhase, "validate", lambda _: next(rising))
+    monkeypatch.setattr(TimbrePhase, "validate", lambda _: next(falling))
+    out = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=6)
+    assert changed_modules(out / "model") == {"decoder"}
+
+
+def test_an_interrupted_run_keeps_its_newest_weights(recordings, tiny_base, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(TimbrePhase, "batch", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=10)
+    assert json.loads((tmp_path / "run/summary.json").read_text())["steps"] == 2
+    assert leantts.load(tmp_path / "run/last").voices == ("ann", "bob")
+
+
+def test_a_phase_with_no_update_fails_the_run(recordings, tiny_base, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        ProsodyPhase, "losses", lambda self, _: {"pitch": self.learner.prosodic.sum() * torch.nan}
+    )
+    with pytest.raises(leantts.LeanTTSError, match="prosody phase made no update"):
+        leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=5)
+    assert metrics(tmp_path / "run")[0]["losses"] == {"pitch": None}
+
+
+def test_the_shortest_time_still_runs_every_phase(recordings, tiny_base, tmp_path, caplog):
+    out = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, minutes=1e-6)
+    assert [line["phase"] for line in metrics(out)] == ["prosody", "timbre"]
+    assert "longer than asked" in caplog.text
+
+
+def test_alignment_stops_when_there_is_enough_and_is_cached(recordings, monkeypatch):
+    clips = open_source(recordings).clips
+    for limit in ({"until": 0}, {"enough": 1}):
+        corpus = gather(clips, Extractor(tiny_model(), torch.zeros(8), "en-us"), **limit)
+        assert [example.clip.speaker for example in corpus.training] == ["ann", "bob"]
+        assert len(corpus.validation) == 1
+        monkeypatch.setattr(WarpAligner, "align", lambda *_: pytest.fail("not from the cache"))
+
+
+def test_another_base_does_not_get_this_ones_features(recordings):
+    clip, other = open_source(recordings).clips[0], tiny_model()
+    other.network.predictor.duration_output.bias.data += 1
+    files = {
+        Extractor(m, torch.zeros(8), "en-us").features_file(clip) for m in (tiny_model(), other)
+    }
+    assert len(files) == 2
+
+
+def test_one_good_clip_is_enough_and_a_mismatched_one_is_named(tiny_base, tmp_path, caplog):
+    soundfile.write(tmp_path / "a.wav", hum(1.5, 150, 16000), 16000)
+    soundfile.write(tmp_path / "b.wav", hum(0.3, 150, 16000), 16000)
+    (tmp_path / "list.txt").write_text(f"a.wav|Good morning.\nb.wav|{'Far too many words. ' * 4}\n")
+    out = leantts.finetune(tmp_path / "list.txt", tmp_path / "run", base=tiny_base, steps=2)
+    assert leantts.load(out).voices == ("default",)
+    assert "Far too many words" in caplog.text
+
+
+def test_an_existing_run_is_never_overwritten(run, recordings, tiny_base, command):
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    status, _, errors = command("finetune", recordings, "-o", run, "--base", tiny_base)
+    assert status == 2
+    assert "already a run" in errors
+    assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
+
+
+def test_too_small_a_budget_is_refused_with_one_that_works(
+    recordings, tiny_base, tmp_path, command
+):
+    arguments = ["finetune", recordings, "-o", tmp_path / "run", "--base", tiny_base, "--steps", 2]
+    status, _, errors = command(*arguments, "--memory", "100MiB")
+    assert status == 2
+    assert not (tmp_path / "run").exists()
+    enough = re.search(r"--memory (\S+GiB)", errors)[1]
+    assert command(*arguments, "--memory", enough)[0] == 0

@@ -1,0 +1,74 @@
+"""Each tuned layer computes what its plain form computes."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from leantts.layers.block_conv import block_conv
+from leantts.layers.lstm import BiLSTM
+from leantts.layers.snake import AdaINSnakeConv, fastest_layout, snake
+from leantts.planner.trace import LiveBytes
+from leantts.runtime.draws import Draws
+
+
+def plain(layer, x, style):
+    gain, shift = layer.affine.gain_and_shift(style)
+    return layer.conv(snake(F.instance_norm(x) * gain[..., None] + shift[..., None], layer.alpha))
+
+
+@pytest.mark.parametrize("length", [1, 21, 22, 23, 157])
+@pytest.mark.parametrize(("taps", "dilation"), [(7, 1), (7, 3), (11, 1), (11, 5)])
+def test_block_convolution_equals_the_direct_one(length, taps, dilation):
+    x, weight = torch.randn(2, 3, length).double(), torch.randn(4, 3, taps).double()
+    direct = F.conv1d(x, weight, padding="same", dilation=dilation)
+    torch.testing.assert_close(block_conv(x, weight, dilation), direct)
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, fastest_layout])
+@pytest.mark.parametrize(("channels", "taps"), [(6, 3), (128, 7)])
+def test_the_fused_layer_has_the_values_and_gradients_of_the_plain_chain(layout, channels, taps):
+    torch.manual_seed(0)
+    layer = AdaINSnakeConv(4, channels, taps, dilation=3).double()
+    nn.init.uniform_(layer.alpha, 0.3, 2)
+    x = layout(torch.randn(2, channels, 50).double() + 3).requires_grad_()
+    style = torch.randn(2, 4).double().requires_grad_()
+    cotangent = torch.randn_like(x)
+    inputs = [x, style, *layer.parameters()]
+
+    fused, expected = layer(x, style), plain(layer, x, style)
+
+    torch.testing.assert_close(fused, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(fused, inputs, cotangent),
+        torch.autograd.grad(expected, inputs, cotangent),
+    )
+
+
+def test_the_fused_layer_keeps_nothing_large_but_its_input_and_output():
+    layer, style = AdaINSnakeConv(4, 8, 3, 1), torch.randn(1, 4)
+    x = torch.randn(1, 8, 10_000, requires_grad=True)
+    kept = {}
+    for name, function in [("fused", layer), ("plain", lambda *inputs: plain(layer, *inputs))]:
+        with LiveBytes([x]) as live:
+            output = function(x, style)
+        kept[name] = live.now / output.nbytes
+    assert kept["fused"] < 2.01
+    assert kept["plain"] > 6
+
+
+def test_padding_does_not_reach_the_lstm_in_either_direction():
+    lstm, x = BiLSTM(3, 4), torch.randn(2, 7, 3)
+    padded = lstm(x, [7, 4])
+    torch.testing.assert_close(padded[1:, :4], lstm(x[1:, :4]))
+    assert not padded[1, 4:].any()
+
+
+def test_a_dropout_mask_belongs_to_its_item_and_its_layer():
+    ones = torch.ones(2, 40, 50)
+    together = Draws((1, 2)).dropout(ones, 0.2, [40, 25])
+    alone = Draws((2,)).dropout(ones[:1, :25], 0.2)
+    assert torch.equal(together[1, :25], alone[0])
+    assert not torch.equal(together[0, :25], alone[0])
+    assert not torch.equal(Draws((2,)).at("other").dropout(ones[:1, :25], 0.2), alone)
+    assert together[0].mean() == pytest.approx(1, abs=0.05)

@@ -1,0 +1,108 @@
+"""One update: whatever the plan, it is the same, and it takes the memory that was predicted."""
+
+import pytest
+import torch
+from tiny import tiny_model
+
+from leantts.data.prepare import open_source
+from leantts.planner.search import candidates, plan_phases, trace_peak
+from leantts.planner.trace import LiveBytes
+from leantts.recipes.corpus import gather
+from leantts.recipes.extraction import Extractor
+from leantts.recipes.learner import Learner
+from leantts.recipes.prosody import ProsodyPhase
+from leantts.recipes.settings import Recipe
+from leantts.recipes.timbre import TimbrePhase
+from leantts.runtime.plan import Plan
+
+CPU = torch.device("cpu")
+each_phase = pytest.mark.parametrize("kind", [ProsodyPhase, TimbrePhase])
+
+
+@pytest.fixture(scope="module")
+def corpus(recordings):
+    return gather(open_source(recordings).clips, Extractor(tiny_model(), torch.ones(8), "en-us"))
+
+
+def make(kind, corpus, *, batch=5, seed=0, shadow=False):
+    learner = Learner(tiny_model(), {"ann": torch.ones(8), "bob": -torch.ones(8)})
+    return kind(learner.shadow() if shadow else learner, Recipe(batch=batch), corpus, 3.0, seed)
+
+
+def gradient(phase, plan, batch=None):
+    """What the optimiser is given in one update, as one vector."""
+    given = []
+    with phase.active() as optimizer:
+        step = optimizer.step
+
+        def watched_step():
+            given.extend(p.grad.flatten().clone() for g in optimizer.groups for p in g.parameters)
+            return step()
+
+        optimizer.step = watched_step
+        phase.update(batch or phase.batch(0), plan, optimizer)
+    return torch.cat(given)
+
+
+def difference(a, b):
+    return ((a - b).norm() / b.norm()).item()
+
+
+@each_phase
+@pytest.mark.parametrize(
+    "plan", [Plan(2), Plan(1), Plan(5, recompute=True), Plan(1, recompute=True)]
+)
+def test_the_plan_does_not_change_the_update(kind, corpus, plan):
+    whole = gradient(make(kind, corpus), Plan(5))
+    assert difference(gradient(make(kind, corpus), plan), whole) < 1e-4
+
+
+def test_dropout_is_part_of_the_update_that_plans_preserve(corpus):
+    phase = make(ProsodyPhase, corpus)
+    phase.in_train_mode = list
+    assert (
+        difference(gradient(phase, Plan(5)), gradient(make(ProsodyPhase, corpus), Plan(5))) > 0.01
+    )
+
+
+@each_phase
+def test_another_seed_gives_another_update_from_the_same_clips(kind, corpus):
+    first, second = (gradient(make(kind, corpus, seed=seed), Plan(5)) for seed in (0, 1))
+    assert difference(first, second) > 0.01
+
+
+def test_a_gradient_that_is_not_finite_changes_nothing(corpus):
+    phase = make(ProsodyPhase, corpus, batch=1)
+    before = {key: tensor.clone() for key, tensor in phase.weights.state_dict().items()}
+    item = phase.worst_item()
+    item.features.energy[3] = torch.nan
+    with phase.active() as optimizer:
+        assert not phase.update([item], Plan(1), optimizer).updated
+    torch.testing.assert_close(dict(phase.weights.state_dict()), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("plan", [Plan(2), Plan(1, recompute=True)])
+def test_the_trace_predicts_the_tensors_of_a_real_step(corpus, plan):
+    phase = make(TimbrePhase, corpus, batch=4)
+    with phase.active() as optimizer, LiveBytes(phase.weights.state_dict().values()) as live:
+        for _ in range(2):
+            phase.update([phase.worst_item()] * 4, plan, optimizer)
+    predicted = trace_peak(make(TimbrePhase, corpus, batch=4, shadow=True), plan)
+    assert predicted == pytest.approx(live.peak, rel=0.05)
+
+
+def test_a_smaller_budget_gets_a_leaner_plan_and_never_a_smaller_batch(corpus):
+    phase = make(TimbrePhase, corpus, batch=2, shadow=True)
+    budget, plans = 2**40, []
+    for _ in range(3):
+        (forecast,) = plan_phases([phase], budget, CPU, held_bytes=0)
+        assert forecast.total_bytes <= budget
+        plans.append(forecast.plan)
+        budget = forecast.total_bytes - 1
+    assert plans == list(candidates(2)) == [Plan(2), Plan(1), Plan(1, recompute=True)]
+    assert len(phase.batch(0)) == 2
+
+
+def test_memory_does_not_grow_with_the_batch(corpus):
+    small, large = (make(TimbrePhase, corpus, batch=n, shadow=True) for n in (2, 80))
+    assert trace_peak(large, Plan(1)) == trace_peak(small, Plan(1))
