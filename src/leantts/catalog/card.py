@@ -3,10 +3,12 @@
 import hashlib
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import PositiveFloat, model_validator
 
 from leantts.config import Settings
 from leantts.models.styletts2.architecture import Architecture
+from leantts.models.styletts2.diffusion import DEFAULT_SIGMA_DATA
+from leantts.models.styletts2.support_sizes import SupportSizes
 
 
 class TextSettings(Settings):
@@ -26,6 +28,15 @@ class Base(Settings):
     licence: str
 
 
+class SupportCard(Settings):
+    """The modules in `support.safetensors`."""
+
+    sizes: SupportSizes
+    modules: tuple[str, ...]
+    # The spread of the styles that the denoiser learnt.
+    sigma_data: PositiveFloat = DEFAULT_SIGMA_DATA
+
+
 class Card(Settings):
     format: Literal["leantts-model"] = "leantts-model"
     version: int = 1
@@ -35,7 +46,10 @@ class Card(Settings):
     audio: AudioSettings = AudioSettings()
     symbols: tuple[str, ...]
     # Style vectors by name. The first is the default.
-    voices: dict[str, tuple[float, ...]] = Field(min_length=1)
+    voices: dict[str, tuple[float, ...]] = {}
+    support: SupportCard | None = None
+    # Modules that still have their random first weights, and must not feed the others.
+    untrained: tuple[str, ...] = ()
     # Digests, so that a shared model does not give its transcripts away.
     trained_texts: tuple[str, ...] = ()
 

@@ -1,39 +1,58 @@
-"""The model folder: `model.json` and `model.safetensors`."""
+"""The model folder: `model.json`, `model.safetensors` and perhaps `support.safetensors`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
+from torch import Tensor, nn
 
 from leantts.catalog.card import Card
 from leantts.convert.keys import require_same_tensors
 from leantts.models.styletts2.model import StyleTTS2
+from leantts.models.styletts2.support import SUPPORT_MODULES, Support
 from leantts.runtime.device import without_weights
 from leantts.store.atomic import atomic_folder
 from leantts.store.documents import read_document, read_tensors, write_document, write_tensors
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
+SUPPORT_FILE = "support.safetensors"
 
 
 @dataclass(frozen=True)
 class Model:
     card: Card
     network: StyleTTS2
+    support: Support | None = None
 
 
 def save_model(model: Model, folder: Path) -> None:
     with atomic_folder(folder) as draft:
         write_tensors(draft / WEIGHTS_FILE, model.network.state_dict())
+        if model.support is not None:
+            write_tensors(draft / SUPPORT_FILE, model.support.state_dict())
         write_document(draft / CARD_FILE, model.card)
 
 
-def read_model(folder: Path) -> Model:
-    """The model in `folder`, on the CPU and in eval mode."""
+def read_model(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> Model:
+    """The model in `folder`, on the CPU and in eval mode, with its `wanted` support modules."""
     card = read_document(folder / CARD_FILE, Card)
     with without_weights():
         network = StyleTTS2(card.architecture)
-    weights = read_tensors(folder / WEIGHTS_FILE)
-    require_same_tensors(weights, network.state_dict(), str(folder / WEIGHTS_FILE))
-    network.load_state_dict({key: t.to(torch.float32) for key, t in weights.items()}, assign=True)
-    return Model(card, network.eval())
+    _fill(network, read_tensors(folder / WEIGHTS_FILE), folder / WEIGHTS_FILE)
+    if card.support is None or not (names := set(card.support.modules) & set(wanted)):
+        return Model(card, network)
+    with without_weights():
+        support = Support(card.architecture, card.support.sizes, names)
+    unwanted = set(card.support.modules) - names
+    stored = read_tensors(folder / SUPPORT_FILE)
+    kept = {key: tensor for key, tensor in stored.items() if key.split(".")[0] not in unwanted}
+    _fill(support, kept, folder / SUPPORT_FILE)
+    return Model(card, network, support)
+
+
+def _fill(network: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
+    expected = network.state_dict()
+    require_same_tensors(weights, expected, str(path))
+    network.load_state_dict({k: t.to(expected[k].dtype) for k, t in weights.items()}, assign=True)
+    network.eval()
