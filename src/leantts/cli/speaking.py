@@ -1,0 +1,73 @@
+"""The commands that make a model speak."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from leantts.cli.options import MODELS, Device, Json, Language, Source
+from leantts.errors import LeanTTSError
+
+_MOST_TEXT_BYTES = 1_000_000
+
+
+def say(
+    out: Annotated[Path, Option("--out", "-o", help="The audio file to write.")],
+    text: Annotated[str | None, Argument(help="What to say.")] = None,
+    file: Annotated[Path | None, Option(help="A text file to read out.")] = None,
+    model: Annotated[str, Option(help=MODELS)] = "kokoro",
+    voice: Annotated[str | None, Option(help="A name, a file, or a blend: a:2,b:1.")] = None,
+    language: Language = None,
+    phonemes: Annotated[bool, Option("--phonemes", help="The text is phonemes already.")] = False,
+    speed: Annotated[float, Option(help="From 0.25 to 4.")] = 1.0,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Speak a text."""
+    from leantts.audio.io import check_writable
+
+    words = _text_to_say(text, file, language)
+    check_writable(out)
+
+    from leantts.synthesis.speaker import load
+
+    speaker = load(model, device=device)
+    speech = speaker.say(
+        words, voice=voice, language=language, phonemes=phonemes, speed=speed, seed=seed
+    )
+    speech.save(out)
+    print(f"Wrote {out} ({len(speech.samples) / speech.sample_rate:.1f} s).", file=sys.stderr)
+
+
+def _text_to_say(text: str | None, file: Path | None, language: str | None) -> str:
+    from leantts.text.files import read_text
+
+    if text is not None and file is not None:
+        raise LeanTTSError("Give either a text or --file, not both.")
+    if file is not None:
+        if file.is_file() and file.stat().st_size > _MOST_TEXT_BYTES:
+            raise LeanTTSError(f"{file} is over {_MOST_TEXT_BYTES:,} bytes. Speak it in parts.")
+        return read_text(file, language or "en")
+    if text is None:
+        raise LeanTTSError('There is nothing to say. Try: leantts say "Hello" -o hello.wav')
+    return text
+
+
+def evaluate(
+    model: Annotated[str, Argument(help=MODELS)], source: Source, as_json: Json = False
+) -> None:
+    """Score a model against a speaker's recordings, on sentences that it never trained on."""
+    from leantts.evaluation.evaluate import evaluate
+
+    scores = evaluate(model, source)
+    if as_json:
+        print(json.dumps(asdict(scores)))
+        return
+    ceiling = "n/a" if scores.recordings_likeness is None else f"{scores.recordings_likeness:.3f}"
+    print(f"Sentences    {len(scores.sentences)}")
+    print(f"Word errors  {scores.word_error_rate:.1%}")
+    print(f"Likeness     {scores.likeness:.3f}  (the recordings: {ceiling})")
+    print(f"Quality      {scores.quality:.2f}   (the recordings: {scores.recordings_quality:.2f})")
