@@ -1,0 +1,187 @@
+"""Reading the YAML files of yl4579/StyleTTS2."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from leantts.audio.mel import HOP, SAMPLE_RATE
+from leantts.config import describe
+from leantts.errors import LeanTTSError
+from leantts.models.styletts2.architecture import Architecture, DecoderSizes
+from leantts.models.styletts2.support_sizes import MEL_BANDS, SupportSizes
+
+# Our names, and the original's under `model_params`.
+ARCHITECTURE_KEYS = {
+    "symbols": "n_token",
+    "hidden": "hidden_dim",
+    "layers": "n_layer",
+    "style": "style_dim",
+    "max_duration": "max_dur",
+    "dropout": "dropout",
+}
+DECODER_KEYS = {
+    "kind": "decoder.type",
+    "channels": "decoder.upsample_initial_channel",
+    "upsample_factors": "decoder.upsample_rates",
+    "upsample_kernels": "decoder.upsample_kernel_sizes",
+    "kernels": "decoder.resblock_kernel_sizes",
+    "fft_size": "decoder.gen_istft_n_fft",
+    "fft_hop": "decoder.gen_istft_hop_size",
+}
+SUPPORT_KEYS = {
+    "multispeaker": "multispeaker",
+    "style_channels": "dim_in",
+    "denoiser_layers": "diffusion.transformer.num_layers",
+    "denoiser_heads": "diffusion.transformer.num_heads",
+    "denoiser_head_size": "diffusion.transformer.head_features",
+    "denoiser_expansion": "diffusion.transformer.multiplier",
+    "slm_hidden": "slm.hidden",
+    "slm_states": "slm.nlayers",
+    "slm_critic_channels": "slm.initial_channel",
+}
+# These two are in files of their own, which `ASR_config` and `PLBERT_dir` lead to.
+ALIGNER_KEYS = {
+    "aligner_channels": "hidden_dim",
+    "aligner_layers": "n_layers",
+    "aligner_embedding": "token_embedding_dim",
+}
+BERT_KEYS = {
+    "embedding": "embedding_size",
+    "hidden": "hidden_size",
+    "heads": "num_attention_heads",
+    "feed_forward": "intermediate_size",
+    "layers": "num_hidden_layers",
+    "max_tokens": "max_position_embeddings",
+}
+FIXED_VALUES = {
+    "preprocess_params.sr": SAMPLE_RATE,
+    "preprocess_params.spect_params.n_fft": 2048,
+    "preprocess_params.spect_params.win_length": 1200,
+    "preprocess_params.spect_params.hop_length": HOP,
+    "model_params.n_mels": MEL_BANDS,
+}
+DILATIONS_KEY = "model_params.decoder.resblock_dilation_sizes"
+SIGMA_DATA_KEY = "model_params.diffusion.dist.sigma_data"
+
+_EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+
+def read_original_config(path: str | Path) -> dict[str, Any]:
+    """The content of a YAML file. Numbers like 1e-4, which PyYAML takes for text, are floats."""
+    try:
+        config = _with_numbers(yaml.safe_load(Path(path).read_bytes()))
+    except OSError as error:
+        raise LeanTTSError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise LeanTTSError(f"{path} is not plain YAML ({cause}). Mend it there.") from error
+    if not isinstance(config, dict) or not isinstance(config.get("model_params"), dict):
+        raise LeanTTSError(f"{path} has no model_params. Give a config file of StyleTTS 2.")
+    return config
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(item) for item in value]
+    return float(value) if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value) else value
+
+
+def value_at(config: Mapping[str, Any], path: str) -> Any:
+    """The value at a dotted path, or None."""
+    value: Any = config
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def sigma_data_of(config: Mapping[str, Any], origin: str | Path) -> float:
+    """Positive, or NaN: the original saves that until its diffusion phase has begun."""
+    value = value_at(config, SIGMA_DATA_KEY)
+    if type(value) not in (int, float) or value <= 0 or math.isinf(value):
+        raise LeanTTSError(
+            f"{origin} needs a positive number at {SIGMA_DATA_KEY}, and has {value!r}. "
+            "Use the copy of the config that training wrote beside the checkpoint."
+        )
+    return float(value)
+
+
+def find_named_path(name: str, origin: str | Path) -> Path | None:
+    """What a path in the config at `origin` leads to, or None.
+
+    The original reads it from its repository's root, which is mostly above the config.
+    """
+    roots = [Path.cwd(), *Path(origin).absolute().parents]
+    paths = (root / Path(name).expanduser() for root in roots)
+    return next((path for path in paths if path.exists()), None)
+
+
+def sizes_from_config(
+    config: Mapping[str, Any], origin: str | Path
+) -> tuple[Architecture, SupportSizes]:
+    """The networks that the original builds from `config`, which was read from `origin`.
+
+    What it leaves out has the published size. So do the aligner and PL-BERT, unless their own
+    configs are where it says.
+    """
+    for key, fixed in FIXED_VALUES.items():
+        if (value := value_at(config, key)) not in (None, fixed):
+            raise LeanTTSError(
+                f"{origin} has {key}: {value}, but StyleTTS 2's features are defined for {fixed}. "
+                f"Set it to {fixed}; recordings at any rate are resampled."
+            )
+    decoder = _pick(config, DECODER_KEYS) | _dilations(config, origin)
+    bert = _pick(_helper_config(config, "PLBERT_dir", origin), BERT_KEYS)
+    aligner = _pick(_helper_config(config, "ASR_config", origin), ALIGNER_KEYS)
+    try:
+        architecture = Architecture.model_validate(
+            _pick(config, ARCHITECTURE_KEYS) | {"decoder": decoder, "bert": bert}
+        )
+        # The original passes hidden_dim here, and never reads max_conv_dim.
+        widest = {"style_max_channels": architecture.hidden}
+        sizes = SupportSizes.model_validate(_pick(config, SUPPORT_KEYS) | aligner | widest)
+    except ValidationError as error:
+        raise LeanTTSError(f"Mend the model_params of {origin}. {describe(error)}.") from error
+    require_whole_frames(architecture.decoder, origin)
+    return architecture, sizes
+
+
+def require_whole_frames(decoder: DecoderSizes, origin: str | Path) -> None:
+    last_step = decoder.fft_hop if decoder.kind == "istftnet" else 1
+    factors, kernels = decoder.upsample_factors, decoder.upsample_kernels
+    if math.prod(factors) * last_step != HOP or len(factors) != len(kernels):
+        raise LeanTTSError(
+            f"The {decoder.kind} decoder of {origin} does not make {HOP} samples of a frame. "
+            "Check type, upsample_rates, upsample_kernel_sizes and gen_istft_hop_size in its config."
+        )
+
+
+def _pick(config: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, Any]:
+    values = {ours: value_at(config, f"model_params.{theirs}") for ours, theirs in keys.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _dilations(config: Mapping[str, Any], origin: str | Path) -> dict[str, Any]:
+    rows = value_at(config, DILATIONS_KEY)
+    if rows is None:
+        return {}
+    if not isinstance(rows, list) or not rows or any(row != rows[0] for row in rows):
+        raise LeanTTSError(
+            f"{origin} has {DILATIONS_KEY}: {rows}, but all kernels share their dilations here. "
+            "Give equal lists, such as [[1,3,5], [1,3,5], [1,3,5]]."
+        )
+    return {"dilations": rows[0]}
+
+
+def _helper_config(config: Mapping[str, Any], key: str, origin: str | Path) -> dict[str, Any]:
+    name = config.get(key)
+    path = find_named_path(name, origin) if name and isinstance(name, str) else None
+    if path is not None and path.is_dir():
+        path = path / "config.yml"
+    return read_original_config(path) if path is not None and path.is_file() else {}
