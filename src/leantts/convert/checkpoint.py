@@ -1,6 +1,7 @@
 """Reading the checkpoints of StyleTTS 2 and Kokoro."""
 
 import pickle
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from leantts.convert import unpickling
 from leantts.convert.keys import translate
 from leantts.convert.styletts2_keys import speaking_rules
 from leantts.errors import LeanTTSError
@@ -15,17 +17,35 @@ from leantts.models.styletts2.architecture import HIFIGAN, ISTFTNET, Architectur
 from leantts.models.styletts2.model import StyleTTS2
 from leantts.runtime.device import without_weights
 
+_UNREADABLE = (
+    *(pickle.UnpicklingError, RuntimeError, EOFError),
+    *(LookupError, ValueError, TypeError, AttributeError),
+)
+
+
+def _load(path: Path) -> Any:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        # Only after this error: a TorchScript archive, which the call below would compile,
+        # has been refused with another.
+        return torch.load(path, map_location="cpu", weights_only=False, pickle_module=unpickling)
+
 
 def read_torch_file(path: Path) -> Any:
     """The tensors and plain containers in a `torch.save` file. No code in it is run."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return _load(path)
     except OSError as error:
         raise LeanTTSError(f"Cannot read {path}: {error.strerror}.") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
+    except _UNREADABLE as error:
+        if refused := re.search(r"GLOBAL (\S+)", str(error)):
+            raise LeanTTSError(
+                f"{path} holds pickled code ({refused[1]}), which is never run. "
+                "Have its maker save the tensors alone."
+            ) from error
         raise LeanTTSError(
-            f"{path} is damaged, or is not a PyTorch file of plain tensors. "
-            "Files that hold pickled code are never opened."
+            f"{path} is damaged, or is not a PyTorch file of plain tensors. Fetch or copy it again."
         ) from error
 
 

@@ -1,0 +1,57 @@
+"""Reading the tensors of a PyTorch file that also holds a training run's leftovers.
+
+The original's published files hold more than `weights_only` accepts. A scheduler's state, for
+one, has a bound method, which brings getattr, the scheduler and its optimiser along. Allowing
+those names to torch is not enough, since its reader cannot follow their cycle of references.
+
+This module is a `pickle_module` for `torch.load`. It imports and calls nothing that a file names.
+"""
+
+import pickle
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import IO, Any
+
+import torch
+
+_PASSED_OVER = {
+    *(f"{module}.{name}" for module in ("builtins", "__builtin__") for name in ("getattr", "dict")),
+    *("torch.optim.adam.Adam", "torch.optim.adamw.AdamW"),
+    *(f"torch.optim.lr_scheduler.{name}" for name in torch.optim.lr_scheduler.__all__),
+    *("numpy.dtype", "numpy.ndarray", "_codecs.encode"),
+    *("numpy.core.multiarray.scalar", "numpy.core.multiarray._reconstruct"),
+    *("numpy._core.multiarray.scalar", "numpy._core.multiarray._reconstruct"),
+}
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "collections.OrderedDict": OrderedDict,
+    "collections.defaultdict": lambda *_: {},
+    "collections.Counter": lambda *_: {},
+    "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+}
+
+
+class _Inert:
+    """Takes the place of a pickled object, and forgets what it is given."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        path = f"{module}.{name}"
+        if path in _PASSED_OVER:
+            return _Inert
+        if path not in _BUILDERS:
+            raise pickle.UnpicklingError(f"Unsupported global: GLOBAL {path}")
+        # A pickle can set attributes on what it gets, so it never gets torch's own function.
+        return lambda *arguments: _BUILDERS[path](*arguments)
+
+
+def load(file: IO[bytes], **options: Any) -> Any:
+    """torch reads the header of its older format with this."""
+    return Unpickler(file, **options).load()
