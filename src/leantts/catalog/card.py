@@ -3,12 +3,15 @@
 import hashlib
 from typing import Literal, Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from leantts.config import Settings
 from leantts.models.styletts2.architecture import Architecture
 from leantts.models.styletts2.diffusion import DEFAULT_SIGMA_DATA
 from leantts.models.styletts2.support_sizes import SupportSizes
+
+KOKORO_NAME = "kokoro"
+Habits = Literal["single-speaker", "multi-speaker"]
 
 
 class TextSettings(Settings):
@@ -46,10 +49,13 @@ class Card(Settings):
     audio: AudioSettings = AudioSettings()
     symbols: tuple[str, ...]
     # Style vectors by name. The first is the default.
-    voices: dict[str, tuple[float, ...]] = {}
+    voices: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     support: SupportCard | None = None
     # Modules that still have their random first weights, and must not feed the others.
     untrained: tuple[str, ...] = ()
+    # Which of the original's notebooks it speaks like; with None, it speaks like Kokoro. This
+    # is filled in from `support`, and stays when a recipe drops those modules.
+    habits: Habits | None = None
     # Digests, so that a shared model does not give its transcripts away.
     trained_texts: tuple[str, ...] = ()
 
@@ -61,6 +67,23 @@ class Card(Settings):
             if len(style) != 2 * self.architecture.style:
                 raise ValueError(f"voice {name!r} needs {2 * self.architecture.style} values")
         return self
+
+    @model_validator(mode="after")
+    def _record_habits(self) -> Self:
+        object.__setattr__(self, "habits", self.current_habits())
+        return self
+
+    def current_habits(self) -> Habits | None:
+        """`habits`, also for a card from `model_copy`, which runs no validator."""
+        support = self.support
+        if self.base.name == KOKORO_NAME or not support or "style_encoder" not in support.modules:
+            return self.habits
+        return "multi-speaker" if support.sizes.multispeaker else "single-speaker"
+
+    def has_trained(self, *modules: str) -> bool:
+        """Whether all these support modules are there, and have been trained."""
+        present = self.support.modules if self.support else ()
+        return all(name in present and name not in self.untrained for name in modules)
 
     def trained_on(self, text: str) -> bool:
         return text_digest(text) in self.trained_texts

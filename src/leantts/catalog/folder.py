@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from leantts.catalog.card import Card
 from leantts.convert.keys import require_same_tensors
+from leantts.errors import LeanTTSError
 from leantts.models.styletts2.model import StyleTTS2
 from leantts.models.styletts2.support import SUPPORT_MODULES, Support
 from leantts.runtime.device import without_weights
@@ -24,6 +25,15 @@ class Model:
     card: Card
     network: StyleTTS2
     support: Support | None = None
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse a place where writing a folder would replace something, or cannot work."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise LeanTTSError(f"{folder} exists already, and is never overwritten. Give a new folder.")
+    nearest = next((above for above in folder.absolute().parents if above.exists()), folder)
+    if not nearest.is_dir():
+        raise LeanTTSError(f"{nearest} is not a folder, so {folder} cannot be made. Give another.")
 
 
 def save_model(model: Model, folder: Path) -> None:

@@ -1,59 +1,49 @@
-"""Kokoro-82M (hexgrad, Apache-2.0) as a base: converted once, then read from the cache."""
+"""Kokoro-82M (hexgrad, Apache-2.0) as a base."""
 
 import json
-import logging
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
-from leantts.catalog.card import Base, Card, TextSettings
-from leantts.catalog.folder import CARD_FILE, Model, read_model, save_model
+from torch import Tensor
+
+from leantts.catalog.card import KOKORO_NAME, Base, Card, TextSettings
+from leantts.catalog.converted import open_converted
+from leantts.catalog.folder import Model
 from leantts.convert.checkpoint import flatten_modules, import_speaking_modules, read_torch_file
-from leantts.errors import LeanTTSError
-from leantts.runtime.draws import seed_of
-from leantts.store.cache import cache_folder
 from leantts.text.symbols import KOKORO_SYMBOLS
 
-logger = logging.getLogger(__name__)
-
-KOKORO = Base(name="kokoro", licence="Apache-2.0")
+KOKORO = Base(name=KOKORO_NAME, licence="Apache-2.0")
 ONNX_REPO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 HUB_FILES = {ONNX_REPO: "onnx/model.onnx", "hexgrad/Kokoro-82M": "kokoro-v1_0.pth"}
 
 
-def _convert(path: Path, voices: dict[str, tuple[float, ...]]) -> Model:
-    if path.suffix.lower() == ".onnx":
-        # Importing onnx is slow, and only this first use needs it.
-        from leantts.convert.kokoro_onnx import read_kokoro_onnx
+def built_in_voices() -> str:
+    """As JSON. Kokoro's own files hold no voice, so it gets ours."""
+    return files(__package__).joinpath("kokoro_voices.json").read_text(encoding="utf-8")
 
-        tensors = read_kokoro_onnx(path)
-    else:
-        tensors = flatten_modules(read_torch_file(path), str(path))
-        if any(key.startswith("style_encoder.") for key in tensors):
-            raise LeanTTSError(
-                f"{path} is a full StyleTTS 2 checkpoint, which cannot serve as a model yet. "
-                "Use kokoro, or a model that leantts wrote."
-            )
-    network = import_speaking_modules(tensors, str(path))
+
+def kokoro_from_tensors(tensors: Mapping[str, Tensor], origin: str) -> Model:
+    network = import_speaking_modules(tensors, origin)
     card = Card(
         base=KOKORO,
         architecture=network.architecture,
         text=TextSettings(alphabet="misaki"),
         symbols=KOKORO_SYMBOLS,
-        voices=voices,
+        voices=json.loads(built_in_voices()),
     )
     return Model(card, network)
 
 
+def convert_kokoro(path: Path) -> Model:
+    """Kokoro from its `.onnx` or `.pth` file."""
+    if path.suffix.lower() != ".onnx":
+        return kokoro_from_tensors(flatten_modules(read_torch_file(path), str(path)), str(path))
+    # Importing onnx is slow, and only this first use needs it.
+    from leantts.convert.kokoro_onnx import read_kokoro_onnx
+
+    return kokoro_from_tensors(read_kokoro_onnx(path), str(path))
+
+
 def open_kokoro(path: Path) -> Model:
-    """Kokoro from its `.onnx` or `.pth` file. Neither holds a voice, so it gets ours."""
-    voices = files(__package__).joinpath("kokoro_voices.json").read_text(encoding="utf-8")
-    status = path.stat()
-    key = seed_of(str(path.resolve()), status.st_size, status.st_mtime_ns, voices)
-    folder = cache_folder("models") / f"kokoro-{key:016x}"
-    if not (folder / CARD_FILE).exists():
-        save_model(_convert(path, json.loads(voices)), folder)
-        logger.info("Converted %s, and kept the result for the next time.", path.name)
-    try:
-        return read_model(folder)
-    except LeanTTSError as error:
-        raise LeanTTSError(f"{error} Delete {folder} to have it converted again.") from error
+    return open_converted(path, KOKORO_NAME, built_in_voices(), lambda: convert_kokoro(path), ())

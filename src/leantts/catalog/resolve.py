@@ -1,11 +1,17 @@
 """From whatever names a model to the model."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
-from leantts.catalog.folder import CARD_FILE, WEIGHTS_FILE, Model, read_model
+from leantts.catalog.card import Card
+from leantts.catalog.folder import CARD_FILE, SUPPORT_FILE, WEIGHTS_FILE, Model, read_model
+from leantts.catalog.importing import open_file
 from leantts.catalog.kokoro import HUB_FILES, ONNX_REPO, open_kokoro
+from leantts.catalog.published import PUBLISHED
 from leantts.errors import LeanTTSError
+from leantts.models.styletts2.support import SUPPORT_MODULES
+from leantts.store.documents import read_document
 from leantts.store.hub import download
 
 DEFAULT_MODEL = "kokoro"
@@ -14,29 +20,44 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".onnx", ".pth", ".pt", ".safetensors", ".json")
 
 
-def open_model(name: str | Path) -> Model:
-    """Open `kokoro`, a model folder, a run folder, one of Kokoro's files or a hub id."""
-    # The name wins over a folder that happens to be called so; `./kokoro` means the folder.
+def open_model(name: str | Path, wanted: Collection[str] = SUPPORT_MODULES) -> Model:
+    """Open a published model, a model or run folder, a foreign checkpoint or a hub id.
+
+    Of its support modules, only the `wanted` ones are loaded.
+    """
+    # A name wins over a folder that happens to be called so; `./kokoro` means the folder.
     if name == DEFAULT_MODEL:
         name = ONNX_REPO
     if isinstance(name, str) and name in HUB_FILES:
         return open_kokoro(download(name, HUB_FILES[name]))
+    for published in PUBLISHED:
+        if name in (published.base.name, published.repo):
+            config = download(published.repo, published.config)
+            checkpoint = download(published.repo, published.checkpoint)
+            return open_file(checkpoint, wanted, config, published.base)
     path = Path(name).expanduser()
     if path.is_dir():
-        return read_model(_model_folder(path))
+        return read_model(_model_folder(path), wanted)
     if path.is_file():
-        return (
-            read_model(path.parent) if path.name in (CARD_FILE, WEIGHTS_FILE) else open_kokoro(path)
-        )
+        if path.name in (CARD_FILE, WEIGHTS_FILE, SUPPORT_FILE):
+            return read_model(path.parent, wanted)
+        return open_file(path, wanted)
     if isinstance(name, str) and _could_be_hub_id(name):
         try:
-            download(name, CARD_FILE)
-            return read_model(download(name, WEIGHTS_FILE).parent)
+            return _from_hub(name, wanted)
         except LeanTTSError as error:
             raise LeanTTSError(f"There is no folder {name}. {error}") from error
     raise LeanTTSError(
-        f"There is no model at {name}. Give a run or model folder, a hub id, or {DEFAULT_MODEL}."
+        f"There is no model at {name}. Give a run or model folder, a checkpoint, a hub id, "
+        "kokoro, libritts or ljspeech."
     )
+
+
+def _from_hub(repo: str, wanted: Collection[str]) -> Model:
+    support = read_document(download(repo, CARD_FILE), Card).support
+    if support and set(support.modules) & set(wanted):
+        download(repo, SUPPORT_FILE)
+    return read_model(download(repo, WEIGHTS_FILE).parent, wanted)
 
 
 def _could_be_hub_id(name: str) -> bool:
@@ -49,4 +70,6 @@ def _model_folder(path: Path) -> Path:
     for folder in (path, path / "model", path / "last"):
         if (folder / CARD_FILE).is_file():
             return folder
-    raise LeanTTSError(f"{path} holds no {CARD_FILE}. Give a run folder or a model folder.")
+    raise LeanTTSError(
+        f"{path} holds no {CARD_FILE}. Give a run folder, a model folder or a checkpoint file."
+    )

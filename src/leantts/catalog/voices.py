@@ -32,6 +32,8 @@ class Voice:
 
 def find_voice(card: Card, wanted: str | Path | None) -> Voice:
     """The model's default, a name, a file, or a blend such as `af_heart:2,am_michael:1`."""
+    if wanted is None and not card.voices:
+        raise LeanTTSError(f"No voice was named. {_own_voices(card)}")
     wanted = next(iter(card.voices)) if wanted is None else str(wanted)
     if wanted in card.voices or Path(wanted).expanduser().is_file():
         return Voice(_single(card, wanted))
@@ -41,6 +43,12 @@ def find_voice(card: Card, wanted: str | Path | None) -> Voice:
         raise LeanTTSError(f"The weights in the voice {wanted!r} must add up to more than 0.")
     first, *others = (_single(card, name) * (weight / total) for name, weight in parts)
     return Voice(sum(others, start=first))
+
+
+def _own_voices(card: Card) -> str:
+    if card.voices:
+        return f"This model has: {', '.join(card.voices)}."
+    return "This model has no stored voice. Give a recording of one with --like AUDIO."
 
 
 def _weighted(part: str) -> tuple[str, float]:
@@ -58,13 +66,11 @@ def _single(card: Card, name: str) -> Tensor:
         except LeanTTSError as error:
             raise LeanTTSError(f"{error} If you have {name}.bin, give its path.") from error
     if not path.is_file():
-        raise LeanTTSError(
-            f"There is no voice or voice file {name!r}. This model has: {', '.join(card.voices)}."
-        )
+        raise LeanTTSError(f"There is no voice or voice file {name!r}. {_own_voices(card)}")
     if card.base != KOKORO:
         raise LeanTTSError(
             f"Voice files are read as Kokoro's, but this model descends from {card.base.name}. "
-            f"Use one of its own voices: {', '.join(card.voices)}."
+            f"{_own_voices(card)}"
         )
     return _read_kokoro_voice(path)
 

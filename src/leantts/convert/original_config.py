@@ -158,7 +158,7 @@ def require_whole_frames(decoder: DecoderSizes, origin: str | Path) -> None:
     if math.prod(factors) * last_step != HOP or len(factors) != len(kernels):
         raise LeanTTSError(
             f"The {decoder.kind} decoder of {origin} does not make {HOP} samples of a frame. "
-            "Check type, upsample_rates, upsample_kernel_sizes and gen_istft_hop_size in its config."
+            "Check type, upsample_rates, upsample_kernel_sizes and gen_istft_hop_size."
         )
 
 
