@@ -86,12 +86,14 @@ class StandIn:
     """A model with one unseen sentence, whose every voice is a recording of p225."""
 
     voices = ("p225",)
-    card = SimpleNamespace(trained_on=lambda text: text != english_sentences()[0])
+    card = SimpleNamespace(
+        trained_on=lambda text: text != english_sentences()[0], voices=voices, support=None
+    )
 
     def __init__(self):
         self.asked_for = []
 
-    def say(self, text, voice, language, seed):
+    def say(self, text, voice, like, language, seed):
         self.asked_for.append(voice)
         samples, rate = read_audio(recording("p225", 11))
         return SimpleNamespace(samples=samples, sample_rate=rate)
@@ -124,7 +126,7 @@ def test_each_voice_is_scored_against_its_own_speaker(monkeypatch):
 def test_a_list_is_in_the_models_language_and_a_dataset_in_its_own(monkeypatch, tmp_path):
     monkeypatch.setenv("LEANTTS_CACHE", str(tmp_path / "cache"))
     german = SimpleNamespace(card=SimpleNamespace(text=SimpleNamespace(language="de")))
-    monkeypatch.setattr(evaluate, "open_model", lambda _: german)
+    monkeypatch.setattr(evaluate, "open_model", lambda *_: german)
     monkeypatch.setattr(evaluate, "Speaker", lambda *_: None)
     monkeypatch.setattr(evaluate, "score", lambda speaker, card, dataset: dataset.language)
     listing = tmp_path / "list.txt"

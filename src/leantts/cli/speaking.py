@@ -20,10 +20,25 @@ def say(
     file: Annotated[Path | None, Option(help="A text file to read out.")] = None,
     model: Annotated[str, Option(help=MODELS)] = "kokoro",
     voice: Annotated[str | None, Option(help="A name, a file, or a blend: a:2,b:1.")] = None,
+    like: Annotated[
+        Path | None, Option(help="A recording to take the voice from, with its speaker's consent.")
+    ] = None,
     language: Language = None,
     phonemes: Annotated[bool, Option("--phonemes", help="The text is phonemes already.")] = False,
     speed: Annotated[float, Option(help="From 0.25 to 4.")] = 1.0,
     seed: int = 0,
+    alpha: Annotated[
+        float | None, Option(help="A sampled style's share of the timbre, 0 to 1. Default: 0.3.")
+    ] = None,
+    beta: Annotated[
+        float | None, Option(help="A sampled style's share of the prosody, 0 to 1. Default: 0.7.")
+    ] = None,
+    diffusion_steps: Annotated[
+        int | None, Option(help="Steps in which a style is sampled. Default: 5.")
+    ] = None,
+    guidance: Annotated[
+        float | None, Option(help="How strongly a sampled style follows the text. Default: 1.")
+    ] = None,
     device: Device = "auto",
 ) -> None:
     """Speak a text."""
@@ -36,7 +51,17 @@ def say(
 
     speaker = load(model, device=device)
     speech = speaker.say(
-        words, voice=voice, language=language, phonemes=phonemes, speed=speed, seed=seed
+        words,
+        voice=voice,
+        like=like,
+        language=language,
+        phonemes=phonemes,
+        speed=speed,
+        seed=seed,
+        alpha=alpha,
+        beta=beta,
+        diffusion_steps=diffusion_steps,
+        guidance=guidance,
     )
     speech.save(out)
     print(f"Wrote {out} ({len(speech.samples) / speech.sample_rate:.1f} s).", file=sys.stderr)

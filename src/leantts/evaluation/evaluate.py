@@ -12,14 +12,16 @@ from leantts.data.prepare import open_source
 from leantts.evaluation.extra import PACKAGES, require
 from leantts.evaluation.measures import Likeness, Transcriber, quality, word_error_rate
 from leantts.evaluation.selection import choose_trials
+from leantts.models.styletts2.support import STYLE_MODULES
 from leantts.progress import progress_bar
 from leantts.runtime.device import choose_device
 from leantts.synthesis.speaker import Speaker
+from leantts.synthesis.styles import needs_reference
 
 
 @dataclass(frozen=True)
 class Sentence:
-    """One sentence in one voice. `voice` is None for the model's default voice."""
+    """One sentence in one voice. `voice` is None for the default voice, or a borrowed one."""
 
     speaker: str
     voice: str | None
@@ -49,11 +51,11 @@ def evaluate(model: str | Path, source: str | Path) -> Scores:
     # Loading and preparing can take minutes, so a missing package is reported before them.
     for package in PACKAGES:
         require(package)
-    opened = open_model(model)
+    opened = open_model(model, STYLE_MODULES)
     # Only a prepared dataset records its language. Anything else is taken to be in the model's.
     language = None if is_dataset(Path(source).expanduser()) else opened.card.text.language
-    dataset = open_source(source, language)
-    return score(Speaker(opened, choose_device("auto")), opened.card, dataset)
+    speaker = Speaker(opened, choose_device("auto"))
+    return score(speaker, opened.card, open_source(source, language))
 
 
 def score(speaker: Speaker, card: Card, dataset: Dataset) -> Scores:
@@ -65,7 +67,13 @@ def score(speaker: Speaker, card: Card, dataset: Dataset) -> Scores:
     ceilings, qualities = [], []
     with progress_bar("Evaluating") as bar:
         for trial in trials:
-            recordings = [read_audio(clip.audio) for clip in trial.recordings]
+            clips, like = list(trial.recordings), None
+            if needs_reference(card):
+                reference = max(clips, key=lambda clip: clip.seconds)
+                like = reference.audio
+                # Likeness to the very clip that the voice came from would flatter the model.
+                clips = [clip for clip in clips if clip is not reference] or clips
+            recordings = [read_audio(clip.audio) for clip in clips]
             likeness = Likeness(recordings)
             if (ceiling := likeness.ceiling()) is not None:
                 ceilings.append(ceiling)
@@ -73,7 +81,9 @@ def score(speaker: Speaker, card: Card, dataset: Dataset) -> Scores:
 
             voice = trial.speaker if trial.speaker in speaker.voices else None
             for text in trial.sentences:
-                speech = speaker.say(text, voice=voice, language=dataset.language, seed=0)
+                speech = speaker.say(
+                    text, voice=voice, like=like, language=dataset.language, seed=0
+                )
                 audio = speech.samples, speech.sample_rate
                 measures = transcribe(*audio), likeness(*audio), quality(*audio)
                 rows.append(Sentence(trial.speaker, voice, text, *measures))

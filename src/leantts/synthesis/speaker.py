@@ -8,16 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from leantts.audio.io import write_audio
 from leantts.audio.shaping import fade_ends
 from leantts.catalog.folder import Model
 from leantts.catalog.resolve import DEFAULT_MODEL, open_model
-from leantts.catalog.voices import Voice, find_voice
+from leantts.catalog.voices import Voice
 from leantts.errors import LeanTTSError
+from leantts.models.styletts2.inference import Delivery, with_boundary
 from leantts.models.styletts2.model import BOUNDARY_TOKEN
+from leantts.models.styletts2.support import STYLE_MODULES
 from leantts.runtime.device import choose_device
 from leantts.runtime.draws import Draws, seed_of
+from leantts.synthesis.styles import Sampling, Stylist
 from leantts.text.phonemes import phonemize
 from leantts.text.splitting import split_text
 from leantts.text.symbols import SymbolTable
@@ -45,10 +49,21 @@ class Speaker:
     """Made by `leantts.load`."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
+        if {"predictor", "decoder"} & set(model.card.untrained):
+            raise LeanTTSError(
+                f"This model cannot speak yet: {', '.join(model.card.untrained)} are untrained. "
+                + (
+                    "Train the second stage on it: leantts train --recipe stage2 --base MODEL."
+                    if "decoder" not in model.card.untrained
+                    else "Train both stages on it: leantts train --recipe styletts2 --base MODEL."
+                )
+            )
         self._card = model.card
         self._network = model.network.to(device).eval().requires_grad_(False)
         self._device = device
         self._symbols = SymbolTable(model.card.symbols)
+        self._stylist = Stylist(model, device)
+        self._habits = model.card.current_habits()
 
     @property
     def voices(self) -> tuple[str, ...]:
@@ -60,14 +75,35 @@ class Speaker:
         text: str,
         *,
         voice: str | Path | None = None,
+        like: str | Path | None = None,
         language: str | None = None,
         phonemes: bool = False,
         speed: float = 1.0,
         seed: int = 0,
+        alpha: float | None = None,
+        beta: float | None = None,
+        diffusion_steps: int | None = None,
+        guidance: float | None = None,
     ) -> Speech:
-        """Speak `text`, of any length. With `phonemes` it is taken as the model's own symbols."""
+        """Speak `text`, of any length. With `phonemes` it is taken as the model's own symbols.
+
+        `like` is a recording whose voice to speak in. A model with style diffusion samples a
+        style for each sentence in `diffusion_steps` (5) steps, following the text as strongly
+        as `guidance` (1) says. The sample then makes up `alpha` (0.3) of the timbre and `beta`
+        (0.7) of the prosody, and the voice the rest.
+        """
         chunks = self.stream(
-            text, voice=voice, language=language, phonemes=phonemes, speed=speed, seed=seed
+            text,
+            voice=voice,
+            like=like,
+            language=language,
+            phonemes=phonemes,
+            speed=speed,
+            seed=seed,
+            alpha=alpha,
+            beta=beta,
+            diffusion_steps=diffusion_steps,
+            guidance=guidance,
         )
         samples = np.concatenate([chunk.samples for chunk in chunks])
         return Speech(samples, self._card.audio.sample_rate)
@@ -77,20 +113,42 @@ class Speaker:
         text: str,
         *,
         voice: str | Path | None = None,
+        like: str | Path | None = None,
         language: str | None = None,
         phonemes: bool = False,
         speed: float = 1.0,
         seed: int = 0,
+        alpha: float | None = None,
+        beta: float | None = None,
+        diffusion_steps: int | None = None,
+        guidance: float | None = None,
     ) -> Iterator[Speech]:
         """The same audio as `say`, a sentence at a time."""
         if not _SLOWEST <= speed <= _FASTEST:
             raise LeanTTSError(f"The speed must be between {_SLOWEST} and {_FASTEST}, not {speed}.")
-        chosen = find_voice(self._card, voice)
-        sentences = self._tokenize(text, language or self._card.text.language, phonemes)
-        return (
-            self._speak(tokens, chosen, speed, Draws((seed_of(seed, index),)))
-            for index, tokens in enumerate(sentences)
+        sampling = self._stylist.sampling(
+            alpha=alpha, beta=beta, diffusion_steps=diffusion_steps, guidance=guidance
         )
+        chosen = self._stylist.voice(voice, like)
+        sentences = self._tokenize(text, language or self._card.text.language, phonemes)
+        # The work is in a generator of its own, so that mistakes are raised by this call.
+        return self._read_out(sentences, chosen, sampling, speed, seed)
+
+    def _read_out(
+        self,
+        sentences: list[list[int]],
+        voice: Voice | None,
+        sampling: Sampling,
+        speed: float,
+        seed: int,
+    ) -> Iterator[Speech]:
+        style = None
+        for index, ids in enumerate(sentences):
+            draws = Draws((seed_of(seed, index),))
+            tokens = with_boundary(ids if self._habits else [*ids, BOUNDARY_TOKEN], self._device)
+            reference = voice.style_for(len(ids)).to(self._device) if voice else None
+            style = self._stylist.style(tokens, reference, style, sampling, draws)
+            yield self._speak(tokens, style, speed, draws)
 
     def _tokenize(self, text: str, language: str, phonemes: bool) -> list[list[int]]:
         limit = min(_MOST_PHONEMES, self._card.architecture.bert.max_tokens - 2)
@@ -117,15 +175,21 @@ class Speaker:
         return sentences
 
     @torch.no_grad()
-    def _speak(self, tokens: list[int], voice: Voice, speed: float, draws: Draws) -> Speech:
-        style = voice.style_for(len(tokens)).to(self._device)
-        bounded = torch.tensor([BOUNDARY_TOKEN, *tokens, BOUNDARY_TOKEN], device=self._device)
-        wave = self._network.render(self._network.perform(bounded, style, speed), style, draws)
+    def _speak(self, tokens: Tensor, style: Tensor, speed: float, draws: Draws) -> Speech:
+        if not style.isfinite().all():
+            raise LeanTTSError(
+                "The style came out as numbers that are not finite. Lower the guidance, or speak "
+                "without sampling: --alpha 0 --beta 0."
+            )
+        delivery = Delivery()
+        if self._habits:
+            delivery = Delivery.published(self._card.architecture, self._habits == "multi-speaker")
+        wave = delivery.speak(self._network, tokens, style, speed, draws)
         rate = self._card.audio.sample_rate
         return Speech(fade_ends(wave.clamp(-1, 1).cpu().numpy(), rate), rate)
 
 
 def load(model: str | Path = DEFAULT_MODEL, *, device: str = "auto") -> Speaker:
-    """Load a run folder, a model folder, one of Kokoro's files, a hub id, or `kokoro`."""
+    """Load a run or model folder, a checkpoint, a hub id, or a published model by name."""
     chosen = choose_device(device)
-    return Speaker(open_model(model), chosen)
+    return Speaker(open_model(model, STYLE_MODULES), chosen)

@@ -1,0 +1,109 @@
+"""The style of each sentence: stored, borrowed from a recording, sampled, or a mix."""
+
+import logging
+from pathlib import Path
+
+import torch
+from pydantic import Field, ValidationError
+from torch import Tensor
+
+from leantts.catalog.card import Card
+from leantts.catalog.folder import Model
+from leantts.catalog.voices import Voice, find_voice
+from leantts.config import Settings, describe
+from leantts.errors import LeanTTSError
+from leantts.models.styletts2.inference import carry_over, mix_styles, sample_style
+from leantts.runtime.draws import Draws
+from leantts.synthesis.reference import reference_mel
+
+logger = logging.getLogger(__name__)
+
+
+class Sampling(Settings):
+    """The defaults are the original's."""
+
+    alpha: float = Field(default=0.3, ge=0, le=1)
+    beta: float = Field(default=0.7, ge=0, le=1)
+    diffusion_steps: int = Field(default=5, ge=2, le=1000)
+    guidance: float = Field(default=1.0, ge=0)
+
+
+def needs_reference(card: Card) -> bool:
+    """Whether the model can speak only like a recording."""
+    multispeaker = card.support is not None and card.support.sizes.multispeaker
+    return not card.voices and (multispeaker or not card.has_trained("diffusion"))
+
+
+class Stylist:
+    """Finds styles by whatever means a model has."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._card, self._network, self._device = model.card, model.network, device
+        self._support = model.support
+        if self._support is not None:
+            self._support.to(device).eval().requires_grad_(False)
+        self._samples = self._card.has_trained("diffusion")
+        if "diffusion" in self._card.untrained and self._card.current_habits():
+            logger.warning(
+                "This model's style diffusion was not trained, so it speaks in the stored voice "
+                "or the reference as it is, and samples no styles."
+            )
+
+    def sampling(self, **options: float | None) -> Sampling:
+        """The settings, with defaults for the options that are None."""
+        given = {name: value for name, value in options.items() if value is not None}
+        try:
+            sampling = Sampling.model_validate(given)
+        except ValidationError as error:
+            raise LeanTTSError(f"Invalid setting. {describe(error)}.") from error
+        if given and not self._samples:
+            logger.warning("This model samples no styles, so it ignores %s.", ", ".join(given))
+        return sampling
+
+    @torch.no_grad()
+    def voice(self, name: str | Path | None, like: str | Path | None) -> Voice | None:
+        """The voice to stay near. A single-speaker model that samples can do without one."""
+        if like is None:
+            if name is None and not self._card.voices and not needs_reference(self._card):
+                return None
+            return find_voice(self._card, name)
+        if name is not None:
+            raise LeanTTSError("Give either --voice or --like, not both.")
+        if self._support is None or not self._card.has_trained(
+            "style_encoder", "predictor_encoder"
+        ):
+            raise LeanTTSError(
+                "This model has no style encoders, so it cannot take a voice from one recording. "
+                "Teach it the voice: leantts finetune RECORDINGS -o RUN --recipe voice."
+            )
+        return Voice(self._support.style_of(reference_mel(like)[None].to(self._device)))
+
+    @torch.no_grad()
+    def style(
+        self,
+        tokens: Tensor,
+        reference: Tensor | None,
+        previous: Tensor | None,
+        sampling: Sampling,
+        draws: Draws,
+    ) -> Tensor:
+        """The style for a sentence that follows one spoken in the style `previous`."""
+        if reference is not None and not (self._samples and (sampling.alpha or sampling.beta)):
+            return reference
+        # `voice` gives None only for a model that samples.
+        assert self._support is not None
+        assert self._card.support is not None
+        shape = (sampling.diffusion_steps, 2 * self._card.architecture.style)
+        sampled = sample_style(
+            self._network,
+            self._support.diffusion,
+            tokens,
+            draws.at("style").normal(shape, self._device)[0],
+            reference,
+            guidance=sampling.guidance,
+            sigma_data=self._card.support.sigma_data,
+        )
+        sampled = carry_over(sampled, previous)
+        if reference is None:
+            return sampled
+        return mix_styles(sampled, reference, sampling.alpha, sampling.beta)
