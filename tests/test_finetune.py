@@ -11,11 +11,11 @@ from tiny import CLIPS, hum, tiny_model
 import leantts
 from leantts.catalog.folder import read_model
 from leantts.data.prepare import open_source
-from leantts.recipes.alignment import WarpAligner
 from leantts.recipes.corpus import gather
-from leantts.recipes.extraction import Extractor
-from leantts.recipes.prosody import ProsodyPhase
-from leantts.recipes.timbre import TimbrePhase
+from leantts.recipes.quick.alignment import WarpAligner
+from leantts.recipes.quick.extraction import WarpExtractor
+from leantts.recipes.quick.prosody import ProsodyPhase
+from leantts.recipes.quick.timbre import TimbrePhase
 
 
 def metrics(run):
@@ -50,7 +50,11 @@ def test_every_phase_takes_its_share_and_updates_its_modules(run):
 
 
 def test_it_learns(run):
-    scores = [m["validation"] for m in metrics(run) if m["phase"] == "timbre" and "validation" in m]
+    scores = [
+        sum(m["validation"].values())
+        for m in metrics(run)
+        if m["phase"] == "timbre" and "validation" in m
+    ]
     assert scores[-1] < scores[0]
 
 
@@ -85,8 +89,8 @@ def test_the_best_model_is_kept_when_training_makes_it_worse(
     recordings, tiny_base, tmp_path, monkeypatch
 ):
     rising, falling = iter(range(100)), iter(range(100, 0, -1))
-    monkeypatch.setattr(ProsodyPhase, "validate", lambda _: next(rising))
-    monkeypatch.setattr(TimbrePhase, "validate", lambda _: next(falling))
+    monkeypatch.setattr(ProsodyPhase, "validate", lambda _: {"pitch": next(rising)})
+    monkeypatch.setattr(TimbrePhase, "validate", lambda _: {"levels": next(falling)})
     out = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=6)
     assert changed_modules(out / "model") == {"decoder"}
 
@@ -104,7 +108,9 @@ def test_an_interrupted_run_keeps_its_newest_weights(recordings, tiny_base, tmp_
 
 def test_a_phase_with_no_update_fails_the_run(recordings, tiny_base, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        ProsodyPhase, "losses", lambda self, _: {"pitch": self.learner.prosodic.sum() * torch.nan}
+        ProsodyPhase,
+        "losses",
+        lambda self, _: {"pitch": self.learner.prosodic_style.sum() * torch.nan},
     )
     with pytest.raises(leantts.LeanTTSError, match="prosody phase made no update"):
         leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=5)
@@ -120,7 +126,7 @@ def test_the_shortest_time_still_runs_every_phase(recordings, tiny_base, tmp_pat
 def test_alignment_stops_when_there_is_enough_and_is_cached(recordings, monkeypatch):
     clips = open_source(recordings).clips
     for limit in ({"until": 0}, {"enough": 1}):
-        corpus = gather(clips, Extractor(tiny_model(), torch.zeros(8), "en-us"), **limit)
+        corpus = gather(clips, WarpExtractor(tiny_model(), torch.zeros(8), "en-us"), **limit)
         assert [example.clip.speaker for example in corpus.training] == ["ann", "bob"]
         assert len(corpus.validation) == 1
         monkeypatch.setattr(WarpAligner, "align", lambda *_: pytest.fail("not from the cache"))
@@ -130,7 +136,7 @@ def test_another_base_does_not_get_this_ones_features(recordings):
     clip, other = open_source(recordings).clips[0], tiny_model()
     other.network.predictor.duration_output.bias.data += 1
     files = {
-        Extractor(m, torch.zeros(8), "en-us").features_file(clip) for m in (tiny_model(), other)
+        WarpExtractor(m, torch.zeros(8), "en-us").features_file(clip) for m in (tiny_model(), other)
     }
     assert len(files) == 2
 

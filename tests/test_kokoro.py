@@ -14,7 +14,7 @@ from leantts.catalog.voices import find_voice
 from leantts.convert.keys import rename
 from leantts.convert.styletts2_keys import speaking_rules
 from leantts.evaluation.measures import Transcriber, word_error_rate
-from leantts.recipes.alignment import WarpAligner
+from leantts.recipes.quick.alignment import WarpAligner
 from leantts.store.hub import download
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
@@ -67,7 +67,7 @@ def test_the_import_agrees_with_onnxruntime(model, session, text, voice):
 
 
 def test_it_is_converted_once(model, monkeypatch):
-    monkeypatch.setattr(kokoro, "_convert", lambda *_: pytest.fail("converted again"))
+    monkeypatch.setattr(kokoro, "convert_kokoro", lambda *_: pytest.fail("converted again"))
     assert open_model("kokoro").card == model.card
 
 

@@ -4,15 +4,16 @@ import pytest
 import torch
 from tiny import tiny_model
 
+from leantts.data.features import Features
 from leantts.data.prepare import open_source
 from leantts.planner.search import candidates, plan_phases, trace_peak
 from leantts.planner.trace import LiveBytes
 from leantts.recipes.corpus import gather
-from leantts.recipes.extraction import Extractor
 from leantts.recipes.learner import Learner
-from leantts.recipes.prosody import ProsodyPhase
-from leantts.recipes.settings import Recipe
-from leantts.recipes.timbre import TimbrePhase
+from leantts.recipes.quick.extraction import WarpExtractor
+from leantts.recipes.quick.prosody import ProsodyPhase
+from leantts.recipes.quick.settings import Recipe
+from leantts.recipes.quick.timbre import TimbrePhase
 from leantts.runtime.plan import Plan
 
 CPU = torch.device("cpu")
@@ -21,12 +22,20 @@ each_phase = pytest.mark.parametrize("kind", [ProsodyPhase, TimbrePhase])
 
 @pytest.fixture(scope="module")
 def corpus(recordings):
-    return gather(open_source(recordings).clips, Extractor(tiny_model(), torch.ones(8), "en-us"))
+    return gather(
+        open_source(recordings).clips, WarpExtractor(tiny_model(), torch.ones(8), "en-us")
+    )
 
 
 def make(kind, corpus, *, batch=5, seed=0, shadow=False):
-    learner = Learner(tiny_model(), {"ann": torch.ones(8), "bob": -torch.ones(8)})
-    return kind(learner.shadow() if shadow else learner, Recipe(batch=batch), corpus, 3.0, seed)
+    learner = Learner(tiny_model(), ["ann", "bob"], {"ann": torch.ones(8), "bob": -torch.ones(8)})
+    return kind(
+        learner.shadow() if shadow else learner,
+        Recipe(batch=batch),
+        corpus,
+        Features.blank(160, 128),
+        seed,
+    )
 
 
 def gradient(phase, plan, batch=None):

@@ -10,18 +10,19 @@ from leantts.errors import LeanTTSError
 
 if TYPE_CHECKING:
     from leantts.data.prepare import prepare
-    from leantts.recipes.finetune import finetune
+    from leantts.recipes.api import finetune, train
     from leantts.synthesis.speaker import Speaker, Speech, load
 
-__all__ = ["LeanTTSError", "Speaker", "Speech", "finetune", "load", "prepare"]
+__all__ = ["LeanTTSError", "Speaker", "Speech", "finetune", "load", "prepare", "train"]
 
 # Imported on first use, so that `leantts --help` does not wait for torch.
 _HOMES = {
     "Speaker": "synthesis.speaker",
     "Speech": "synthesis.speaker",
-    "finetune": "recipes.finetune",
+    "finetune": "recipes.api",
     "load": "synthesis.speaker",
     "prepare": "data.prepare",
+    "train": "recipes.api",
 }
 
 

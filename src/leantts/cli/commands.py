@@ -2,7 +2,7 @@
 
 import typer
 
-from leantts.cli import speaking, training
+from leantts.cli import files, speaking, training
 
 app = typer.Typer(
     help="Text-to-speech that trains on the hardware you have.",
@@ -15,4 +15,7 @@ app = typer.Typer(
 app.command()(speaking.say)
 app.command()(training.prepare)
 app.command()(training.finetune)
+app.command()(training.train)
 app.command("eval")(speaking.evaluate)
+app.command("import")(files.import_)
+app.command()(files.export)

@@ -5,11 +5,20 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 from shlex import quote
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from leantts.cli.options import MODELS, Device, Json, Language, Source
+
+RunFolder = Annotated[Path, Option("--out", "-o", help="The run folder to create.")]
+Memory = Annotated[str | None, Option(help="The most to hold, such as 4GiB. Default: all free.")]
+Minutes = Annotated[float | None, Option(help="The time for the whole command.")]
+Steps = Annotated[int | None, Option(help="Updates in all. Default: the recipe's length.")]
+Batch = Annotated[int | None, Option(help="Clips per update.")]
+Crop = Annotated[float | None, Option(help="Seconds of a clip that the decoder sees.")]
+SpeechModel = Annotated[str | None, Option(help="A wav2vec2-style model: a hub id or a folder.")]
+Assignments = Annotated[list[str] | None, Option("--set", help="Change a setting: key.path=value.")]
 
 
 def prepare(
@@ -38,48 +47,57 @@ def prepare(
 
 def finetune(
     source: Source,
-    out: Annotated[Path, Option("--out", "-o", help="The run folder to create.")],
+    out: RunFolder,
     base: Annotated[str, Option(help=MODELS)] = "kokoro",
     recipe: Annotated[
-        str | None, Option(help="quick (default), or voice: the style alone.")
+        str | None, Option(help="voice, quick or full. Default: quick for Kokoro, else full.")
     ] = None,
-    memory: Annotated[
-        str | None, Option(help="The most to hold, such as 4GiB. Default: what is free.")
-    ] = None,
-    minutes: Annotated[float | None, Option(help="The time for the whole command.")] = None,
-    steps: Annotated[
-        int | None, Option(help="Updates in all. Default without --minutes: 500.")
-    ] = None,
-    batch: Annotated[int | None, Option(help="Clips per update.")] = None,
-    crop: Annotated[float | None, Option(help="Seconds of a clip that the decoder sees.")] = None,
+    memory: Memory = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    batch: Batch = None,
+    crop: Crop = None,
     seed: int = 0,
     language: Language = None,
     device: Device = "auto",
-    assignments: Annotated[
-        list[str] | None, Option("--set", help="Change the recipe: key.path=value.")
-    ] = None,
+    slm: SpeechModel = None,
+    assignments: Assignments = None,
 ) -> None:
     """Teach a model the voice in some recordings. You need the speaker's consent."""
+    run = _start("finetune", locals())
+    print(f'Done. Try: leantts say "Good morning." --model {quote(str(run))} -o morning.wav')
+
+
+def train(
+    source: Source,
+    out: RunFolder,
+    recipe: Annotated[str, Option(help="aligner, plbert, stage1, stage2, styletts2 or full.")],
+    arch: Annotated[str | None, Option(help="A new model: ljspeech, libritts or tiny.")] = None,
+    base: Annotated[str | None, Option(help="A model to go on from.")] = None,
+    memory: Memory = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    batch: Batch = None,
+    crop: Crop = None,
+    seed: int = 0,
+    language: Language = None,
+    device: Device = "auto",
+    slm: SpeechModel = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train StyleTTS 2 from nothing, or go on with a later stage."""
+    run = _start("train", locals())
+    print(f"Done. The model is in {run}.")
+
+
+def _start(function: str, arguments: dict[str, Any]) -> Path:
+    """Call the function of the API whose arguments a command has."""
     began = time.monotonic()
     from leantts.config import parse_assignments
-    from leantts.recipes.finetune import finetune
+    from leantts.recipes import api
 
-    if minutes is not None and minutes > 0:
+    arguments["overrides"] = parse_assignments(arguments.pop("assignments") or [])
+    if (minutes := arguments["minutes"]) is not None and minutes > 0:
         # Importing torch is part of the command, and can take long on a cold disk.
-        minutes = max(minutes - (time.monotonic() - began) / 60, minutes / 2)
-    run = finetune(
-        source,
-        out,
-        base=base,
-        recipe=recipe,
-        memory=memory,
-        batch=batch,
-        crop=crop,
-        steps=steps,
-        minutes=minutes,
-        seed=seed,
-        language=language,
-        device=device,
-        overrides=parse_assignments(assignments or []),
-    )
-    print(f'Done. Try: leantts say "Good morning." --model {quote(str(run))} -o morning.wav')
+        arguments["minutes"] = round(max(minutes - (time.monotonic() - began) / 60, minutes / 2), 9)
+    return getattr(api, function)(**arguments)

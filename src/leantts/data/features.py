@@ -3,8 +3,10 @@
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
+from leantts.audio.mel import FRAME, SAMPLE_RATE
 from leantts.store.documents import read_tensors, write_tensors
 
 
@@ -14,7 +16,7 @@ class Features:
 
     wave: Tensor  # (600 * frames,), at 24 kHz
     tokens: Tensor  # (tokens,), both boundaries included
-    durations: Tensor  # (tokens,), adding up to frames
+    durations: Tensor  # (tokens,), adding up to frames; empty if the model has an aligner
     pitch: Tensor  # (2 * frames,), in Hz; 0 where unvoiced
     energy: Tensor  # (2 * frames,)
     bandwidth: Tensor  # (), in Hz: the recording holds nothing above it
@@ -22,6 +24,20 @@ class Features:
     @property
     def frames(self) -> int:
         return len(self.pitch) // 2
+
+    @classmethod
+    def blank(cls, frames: int, tokens: int) -> "Features":
+        """Silence of a given size."""
+        durations = torch.ones(tokens, dtype=torch.long)
+        durations[-1] += frames - tokens
+        return cls(
+            wave=torch.zeros(frames * FRAME),
+            tokens=torch.zeros(tokens, dtype=torch.long),
+            durations=durations,
+            pitch=torch.zeros(2 * frames),
+            energy=torch.zeros(2 * frames),
+            bandwidth=torch.tensor(SAMPLE_RATE / 2),
+        )
 
     def save(self, path: Path) -> None:
         write_tensors(path, {field.name: getattr(self, field.name) for field in fields(self)})

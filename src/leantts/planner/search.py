@@ -1,7 +1,9 @@
 """Finding, for every phase, the fastest plan that fits."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -62,12 +64,16 @@ def _margin(device: torch.device, tensor_bytes: int, held_bytes: int) -> int:
 
 
 def _forecast(phase: Phase, budget: int, device: torch.device, held_bytes: int) -> Forecast:
-    for plan in candidates(phase.batch_size):
+    """The first candidate that fits, or the last if none does."""
+
+    @cache
+    def forecast(plan: Plan) -> Forecast:
         tensor_bytes = trace_peak(phase, plan)
-        forecast = Forecast(plan, tensor_bytes, _margin(device, tensor_bytes, held_bytes))
-        if forecast.total_bytes <= budget:
-            break
-    return forecast
+        return Forecast(plan, tensor_bytes, _margin(device, tensor_bytes, held_bytes))
+
+    plans = list(candidates(phase.batch_size))
+    first = bisect_left(plans[:-1], True, key=lambda plan: forecast(plan).total_bytes <= budget)
+    return forecast(plans[first])
 
 
 def plan_phases(

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+
+from leantts.planner.shapes import run_remembering_shapes
 
 # What a fused LSTM keeps for its backward pass, in multiples of its output.
 _LSTM_WORKSPACE = 16
@@ -32,8 +33,8 @@ class LiveBytes(TorchDispatchMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for leaf in tree_leaves(result):
+        result = run_remembering_shapes(func, args, kwargs or {})
+        for leaf in result if isinstance(result, tuple | list) else (result,):
             if isinstance(leaf, Tensor):
                 self._count(leaf)
         return result

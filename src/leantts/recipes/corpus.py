@@ -5,19 +5,20 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from leantts.data.dataset import Clip
 from leantts.data.sampling import speakers_in_turn
 from leantts.errors import LeanTTSError
 from leantts.progress import progress_bar
-from leantts.recipes.alignment import MismatchError
-from leantts.recipes.extraction import Extractor
+from leantts.recipes.extraction import Extractor, MismatchError
 
 logger = logging.getLogger(__name__)
 
 _ONE_HELD_OUT_IN = 8
-_MOST_HELD_OUT = 4
+# Validation is paid for with training time, so only a large corpus gets more than a few clips.
+_FEW_HELD_OUT, _MOST_HELD_OUT = 4, 100
 
 
 @dataclass(frozen=True)
@@ -32,21 +33,34 @@ class Corpus:
     validation: Sequence[Example]
 
 
+def _example(clip: Clip, extractor: Extractor) -> Example | None:
+    try:
+        return Example(clip, extractor.features_file(clip))
+    except MismatchError as error:
+        logger.warning("Left out the clip that says %r: %s.", clip.text[:60], error)
+        return None
+
+
 def gather(
     clips: Sequence[Clip],
     extractor: Extractor,
     *,
+    held_out: Sequence[Clip] = (),
     enough: float = math.inf,
     until: float = math.inf,
 ) -> Corpus:
     """Compute features until there are `enough` training clips or `time.monotonic()` is `until`.
 
     Whatever the limits, every speaker gets a clip to train on, and one is held out if it can be.
+    With `held_out`, those clips validate and none of the others does.
     """
     ordered = speakers_in_turn(clips)
     waiting = {clip.speaker for clip in clips}
+    given = (clip for clip in speakers_in_turn(held_out) if clip.speaker in waiting)
+    usable = filter(None, (_example(clip, extractor) for clip in given))
     training: list[Example] = []
-    validation: list[Example] = []
+    validation = list(islice(usable, _MOST_HELD_OUT))
+    most_held_out = len(validation) or max(_FEW_HELD_OUT, min(_MOST_HELD_OUT, len(clips) // 100))
     began = time.monotonic()
     with progress_bar("Aligning") as bar:
         for done, clip in enumerate(ordered):
@@ -55,12 +69,9 @@ def gather(
             bar.update(progress, f"{done} clips")
             if progress >= 1 and validation and clip.speaker not in waiting:
                 continue
-            try:
-                example = Example(clip, extractor.features_file(clip))
-            except MismatchError as error:
-                logger.warning("Left out the clip that says %r: %s.", clip.text[:60], error)
+            if (example := _example(clip, extractor)) is None:
                 continue
-            due = len(validation) < min(_MOST_HELD_OUT, len(training) / _ONE_HELD_OUT_IN)
+            due = len(validation) < min(most_held_out, len(training) / _ONE_HELD_OUT_IN)
             (validation if due and clip.speaker not in waiting else training).append(example)
             waiting.discard(clip.speaker)
     if waiting:

@@ -1,6 +1,6 @@
-"""A base model with a learned style vector for each speaker."""
+"""Everything that a run holds on its device, and how that becomes a model folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -8,44 +8,126 @@ from torch import Tensor, nn
 
 from leantts.catalog.card import Card
 from leantts.catalog.folder import Model, read_model, save_model
+from leantts.models.slm import SpeechModel
 from leantts.models.styletts2.model import StyleTTS2
+from leantts.models.styletts2.support import Support
 from leantts.runtime.device import without_weights
+
+STYLE_TABLES = ("acoustic_style", "prosodic_style")
 
 
 class Learner(nn.Module):
-    """The learned vectors take the place of the style encoders, which Kokoro lacks."""
+    """A model in training.
 
-    def __init__(self, base: Model, styles: Mapping[str, Tensor]) -> None:
+    With `styles`, each speaker has a learned vector in place of the style encoders, which
+    Kokoro lacks. Without, the voices that are saved are the encoders' view of `voice_mels`.
+    """
+
+    def __init__(
+        self,
+        base: Model,
+        speakers: Sequence[str],
+        styles: Mapping[str, Tensor] | None = None,
+        slm: SpeechModel | None = None,
+    ) -> None:
         super().__init__()
         self.card: Card = base.card
         self.network = base.network
-        self.speakers: Sequence[str] = list(styles)
-        acoustic, prosodic = torch.stack(list(styles.values())).chunk(2, dim=1)
-        self.acoustic = nn.Parameter(acoustic.clone())
-        self.prosodic = nn.Parameter(prosodic.clone())
+        self.support = base.support
+        self.slm = slm
+        self.speakers = list(speakers)
+        self.learns_styles = styles is not None
+        self.voice_mels: Mapping[str, Sequence[Tensor]] = {}
+        self._spreads: tuple[Tensor | float, int] = (0.0, 0)
+        if styles is not None:
+            acoustic, prosodic = torch.stack([styles[name] for name in speakers]).chunk(2, dim=1)
+            self.acoustic_style = nn.Parameter(acoustic.clone())
+            self.prosodic_style = nn.Parameter(prosodic.clone())
 
     @property
     def device(self) -> torch.device:
-        return self.acoustic.device
+        return self.network.bert_encoder.weight.device
+
+    @property
+    def helpers(self) -> Support:
+        """The support modules, for the recipes that need them."""
+        if self.support is None:
+            raise RuntimeError("this learner has no support modules")
+        return self.support
+
+    @property
+    def listener(self) -> SpeechModel:
+        if self.slm is None:
+            raise RuntimeError("this learner has no SLM")
+        return self.slm
+
+    def module(self, name: str) -> nn.Module:
+        """By its name in the original."""
+        return getattr(self.network if hasattr(self.network, name) else self.helpers, name)
+
+    def parameters_of(self, name: str) -> list[nn.Parameter]:
+        return (
+            [getattr(self, name)] if name in STYLE_TABLES else list(self.module(name).parameters())
+        )
+
+    def recomputable(self) -> list[nn.Module]:
+        parts = (self.network, self.support, self.slm)
+        return [block for part in parts if part is not None for block in part.recomputable()]
+
+    def learned_styles(self, speakers: Sequence[int]) -> Tensor:
+        """Shape (len(speakers), 2 * style)."""
+        return torch.cat([self.acoustic_style, self.prosodic_style], dim=1)[list(speakers)]
+
+    def note_spread(self, sigma_data: Tensor) -> None:
+        """Synthesis uses the mean of the estimates of sigma_data that training used."""
+        total, count = self._spreads
+        self._spreads = (total + sigma_data, count + 1)
 
     def shadow(self) -> "Learner":
         """The same shapes on meta tensors, for the planner."""
+        sizes = self.card.architecture
         with without_weights():
-            network = StyleTTS2(self.card.architecture)
-        style = torch.zeros(2 * self.card.architecture.style)
-        return Learner(Model(self.card, network), dict.fromkeys(self.speakers, style)).to("meta")
+            network = StyleTTS2(sizes)
+            support = self.support and Support(sizes, self.support.sizes, self.support.names)
+        styles = dict.fromkeys(self.speakers, torch.zeros(2 * sizes.style))
+        return Learner(
+            Model(self.card, network, support),
+            self.speakers,
+            styles if self.learns_styles else None,
+            self.slm and self.slm.shadow(),
+        ).to("meta")
 
-    def save(self, folder: Path) -> None:
-        styles = torch.cat([self.acoustic, self.prosodic], dim=1).tolist()
-        voices = {name: tuple(style) for name, style in zip(self.speakers, styles, strict=True)}
-        save_model(Model(self.card.model_copy(update={"voices": voices}), self.network), folder)
+    def save(self, folder: Path, updated: Collection[str]) -> None:
+        """`updated` names the modules that the run has trained so far."""
+        untrained = tuple(name for name in self.card.untrained if name not in updated)
+        support, (total, count) = self.card.support, self._spreads
+        if support is not None and count:
+            support = support.model_copy(update={"sigma_data": float(total) / count})
+        changes = {"voices": self._voices(untrained), "untrained": untrained, "support": support}
+        save_model(Model(self.card.model_copy(update=changes), self.network, self.support), folder)
+
+    @torch.no_grad()
+    def _voices(self, untrained: Collection[str]) -> dict[str, tuple[float, ...]]:
+        if self.learns_styles:
+            styles = self.learned_styles(range(len(self.speakers))).tolist()
+            return dict(zip(self.speakers, map(tuple, styles), strict=True))
+        if not self.voice_mels or "predictor_encoder" in untrained:
+            return dict(self.card.voices)
+        voices = {}
+        for name in self.speakers:
+            heard = [
+                self.helpers.style_of(mel[None].to(self.device)) for mel in self.voice_mels[name]
+            ]
+            voices[name] = tuple(torch.cat(heard).mean(0).tolist())
+        return voices
 
     @torch.no_grad()
     def restore(self, folder: Path) -> None:
         saved = read_model(folder)
         self.network.load_state_dict(saved.network.state_dict())
-        styles = torch.tensor([saved.card.voices[name] for name in self.speakers])
-        for parameter, values in zip(
-            (self.acoustic, self.prosodic), styles.chunk(2, 1), strict=True
-        ):
-            parameter.copy_(values)
+        if saved.support is not None:
+            self.helpers.load_state_dict(saved.support.state_dict())
+        if self.learns_styles:
+            styles = torch.tensor([saved.card.voices[name] for name in self.speakers])
+            for name, values in zip(STYLE_TABLES, styles.chunk(2, dim=1), strict=True):
+                getattr(self, name).copy_(values)

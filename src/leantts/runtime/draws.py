@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,14 @@ from torch import Tensor
 def seed_of(*key: object) -> int:
     """A 63-bit seed that is the same for equal keys on every machine."""
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+@contextmanager
+def seeded(*key: object) -> Iterator[None]:
+    """For the first weights of a module. The caller's own random state is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed_of(*key))
+        yield
 
 
 @dataclass(frozen=True)

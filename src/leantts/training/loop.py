@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,10 +14,10 @@ from leantts.errors import LeanTTSError
 from leantts.progress import progress_bar
 from leantts.runtime.memory import peak_bytes, release_unused
 from leantts.runtime.plan import Plan
-from leantts.training.optimizer import Optimizer
+from leantts.training.optimizer import Moments, Optimizer
 from leantts.training.phase import Phase
 from leantts.training.run import Run
-from leantts.training.schedule import Schedule, Stint, rate_factor
+from leantts.training.schedule import Schedule, Stint
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ _MOST_SECONDS_UNSAVED = 600.0
 class Trainee(Protocol):
     """The weights in training, as a model folder."""
 
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path, updated: Collection[str]) -> None: ...
 
     def restore(self, folder: Path) -> None: ...
 
@@ -43,25 +44,30 @@ class Trainer:
         self._device = device
 
     def train(self, phases: Sequence[Phase], plans: Sequence[Plan]) -> None:
-        """Run the phases in order. Each starts from the best weights of the one before."""
+        """Run the phases in order."""
         try:
             with progress_bar("Training") as bar:
 
                 def show(index: int, progress: float, note: str) -> None:
                     bar.update(self._schedule.overall(index, progress), note)
 
+                moments: Moments = defaultdict(dict)
                 for index, (phase, plan) in enumerate(zip(phases, plans, strict=True)):
+                    if not phase.inherits_optimizer:
+                        moments.clear()
                     release_unused()
                     stint = self._schedule.begin(index)
-                    with phase.active() as optimizer:
+                    phase.begin()
+                    with phase.active(moments) as optimizer:
                         ended_best = self._train(
                             phase, plan, optimizer, stint, partial(show, index)
                         )
-                    if not ended_best and phase is not phases[-1]:
+                    if phase.keeps_best and not ended_best and phase is not phases[-1]:
+                        moments.clear()
                         release_unused()
                         self._trainee.restore(self._run.best)
         except KeyboardInterrupt:
-            self._trainee.save(self._run.last)
+            self._save(self._run.last)
             logger.warning("Interrupted. The newest weights are in %s.", self._run.last)
             raise
         finally:
@@ -77,14 +83,15 @@ class Trainer:
     ) -> bool:
         """One phase. Returns whether its last weights were its best."""
         clock, run = self._schedule.clock, self._run
-        first = best = score = self._validate(phase)
+        first = score = sum(self._validate(phase).values())
+        best = first if phase.keeps_best else math.inf
         if not run.best.exists():
-            self._trainee.save(run.best)
+            self._save(run.best)
         closing_seconds = longest_step = clock() - stint.start
         saved_at, checks, done, progress = clock(), 0, 0, 0.0
         while progress < 1:
             began = clock()
-            optimizer.scale_rates(rate_factor(done, progress))
+            optimizer.scale_rates(phase.rate_factor(done, progress))
             line = self._step(phase, plan, optimizer)
             line["seconds"] = round(clock() - began, 3)
             longest_step = max(longest_step if done else 0.0, clock() - began)
@@ -94,24 +101,24 @@ class Trainer:
             due = int(progress * _VALIDATIONS_PER_PHASE)
             if due > checks or clock() - saved_at > _MOST_SECONDS_UNSAVED:
                 began, checks = clock(), due
-                score = self._validate(phase)
-                line["validation"] = _number(score)
-                self._trainee.save(run.last)
+                terms = self._validate(phase)
+                line["validation"], score = _as_json(terms), sum(terms.values())
+                self._save(run.last)
                 if score < best:
                     best = score
-                    self._trainee.save(run.best)
+                    self._save(run.best)
                 run.summarize(peak_bytes(self._device))
                 saved_at = clock()
                 closing_seconds = max(closing_seconds, saved_at - began)
             run.log(line)
-            show(progress, f"{phase.name}, step {run.steps}, best validation loss {best:.3f}")
-        if not run.updates[phase.name]:
+            show(progress, f"{phase.name}, step {run.steps}, validation loss {score:.3f}")
+        if idle := {group.module for group in optimizer.groups} - run.updates[phase.name].keys():
             raise LeanTTSError(
-                f"The {phase.name} phase made no update: no step had a finite gradient. "
-                "If you raised a learning rate, lower it again."
+                f"The {phase.name} phase made no update of {', '.join(sorted(idle))}: no step had "
+                "a finite gradient. If you raised a learning rate, lower it again."
             )
         logger.info("%s: %d steps, validation loss %.3f to %.3f", phase.name, done, first, best)
-        if best == first:
+        if phase.keeps_best and best == first:
             logger.warning("The %s phase did not improve the model. Give it more time.", phase.name)
         return score == best
 
@@ -120,21 +127,24 @@ class Trainer:
         outcome = phase.update(phase.batch(run.steps), plan, optimizer)
         run.steps += 1
         run.updates[phase.name].update(outcome.updated)
-        losses = {name: _number(loss.item()) for name, loss in outcome.losses.items()}
-        if not outcome.updated:
+        losses = _as_json({name: loss.item() for name, loss in outcome.losses.items()})
+        if outcome.skipped or not outcome.updated:
             run.skipped += 1
             logger.warning("Skipped step %d: its gradient is not finite. %s", run.steps, losses)
         return {"step": run.steps, "phase": phase.name, "losses": losses}
 
+    def _save(self, folder: Path) -> None:
+        self._trainee.save(folder, set().union(*self._run.updates.values()))
+
     @staticmethod
     @torch.no_grad()
-    def _validate(phase: Phase) -> float:
+    def _validate(phase: Phase) -> dict[str, float]:
         phase.weights.eval()
-        score = phase.validate()
+        terms = phase.validate()
         phase.set_modes()
-        return score
+        return {name: float(term) for name, term in terms.items()}
 
 
-def _number(value: float) -> float | None:
+def _as_json(losses: Mapping[str, float]) -> dict[str, float | None]:
     """JSON has no NaN."""
-    return value if math.isfinite(value) else None
+    return {name: value if math.isfinite(value) else None for name, value in losses.items()}

@@ -1,10 +1,15 @@
 """AdamW over named groups of parameters."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+# AdamW's state by parameter, which can outlive one optimiser.
+Moments = defaultdict[Tensor, Any]
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Group:
 
 
 class Optimizer:
-    def __init__(self, groups: Sequence[Group]) -> None:
+    def __init__(self, groups: Sequence[Group], moments: Moments | None = None) -> None:
         self.groups = groups
         self._traced = groups[0].parameters[0].is_meta
         settings = [
@@ -27,6 +32,8 @@ class Optimizer:
             for g in groups
         ]
         self._adam = torch.optim.AdamW(settings, eps=1e-9, fused=not self._traced)
+        if moments is not None:
+            self._adam.state = moments
 
     def scale_rates(self, factor: float) -> None:
         for group, settings in zip(self.groups, self._adam.param_groups, strict=True):
@@ -36,13 +43,9 @@ class Optimizer:
         """Apply the gradients unless one is not finite, clear them, and name what was updated."""
         gradients = [p.grad for g in self.groups for p in g.parameters if p.grad is not None]
         updated = []
-        if self._traced or nn.utils.get_total_norm(gradients).isfinite():
+        if gradients and (self._traced or nn.utils.get_total_norm(gradients).isfinite()):
             self._adam.step()
             used = (g.module for g in self.groups if any(p.grad is not None for p in g.parameters))
             updated = list(dict.fromkeys(used))
         self._adam.zero_grad()
         return updated
-
-    def release(self) -> None:
-        self._adam.zero_grad()
-        self._adam.state.clear()

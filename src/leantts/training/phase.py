@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from torch import Tensor, nn
 
 from leantts.runtime.plan import Plan
-from leantts.training.optimizer import Group, Optimizer
+from leantts.training.optimizer import Group, Moments, Optimizer
 
 Item = TypeVar("Item")
 
@@ -17,8 +17,10 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class Outcome:
     losses: dict[str, Tensor]
-    # The modules that were updated. None were if the gradient was not finite.
+    # The modules that were updated, as often as they were.
     updated: Sequence[str]
+    # Whether a gradient that was not finite cut the step short after its first updates.
+    skipped: bool = False
 
 
 class Phase(ABC, Generic[Item]):
@@ -30,6 +32,11 @@ class Phase(ABC, Generic[Item]):
     batch_size: int
     # Every weight that is on the device during the phase, trained or not.
     weights: nn.Module
+    # Whether it goes on with the moments of the phase before.
+    inherits_optimizer = False
+    # Whether the weights that it started with compete for best, and the best are handed on.
+    # That suits a phase whose validation loss is its whole objective, and no other.
+    keeps_best = False
 
     @abstractmethod
     def groups(self) -> list[Group]:
@@ -52,8 +59,15 @@ class Phase(ABC, Generic[Item]):
         """Make one update from `batch`."""
 
     @abstractmethod
-    def validate(self) -> float:
-        """The loss on clips that are not trained on. Called in eval mode, without gradients."""
+    def validate(self) -> dict[str, Tensor]:
+        """Loss terms on held-out clips, whose sum ranks the weights. Called in eval mode."""
+
+    def begin(self) -> None:
+        """Called before the first step of a real run."""
+
+    def rate_factor(self, step: int, progress: float) -> float:
+        """The factor on the learning rates, at the phase's own `step` and from 0 to 1 of it."""
+        return 1.0
 
     def set_modes(self) -> None:
         self.weights.eval()
@@ -61,17 +75,17 @@ class Phase(ABC, Generic[Item]):
             module.train()
 
     @contextmanager
-    def active(self) -> Iterator[Optimizer]:
-        """Freeze all else and yield a fresh optimiser, whose memory is freed at the end."""
+    def active(self, moments: Moments | None = None) -> Iterator[Optimizer]:
+        """Freeze all else and yield the optimiser, which keeps its state in `moments`."""
         groups = self.groups()
         self.weights.requires_grad_(False)
         for group in groups:
             for parameter in group.parameters:
                 parameter.requires_grad_()
         self.set_modes()
-        optimizer = Optimizer(groups)
+        optimizer = Optimizer(groups, moments)
         try:
             yield optimizer
         finally:
-            optimizer.release()
+            self.weights.zero_grad()
             self.weights.eval()

@@ -12,7 +12,7 @@ _HELD = 0.5
 _LOWEST_RATE = 0.02
 
 
-def rate_factor(step: int, progress: float) -> float:
+def warm_then_decay(step: int, progress: float) -> float:
     """The factor on the learning rates at a phase's `step`, counted from 0."""
     decay = min(1.0, max(_LOWEST_RATE, (1 - progress) / (1 - _HELD)))
     return min(1.0, (step + 1) / _WARM_UP_STEPS) * decay

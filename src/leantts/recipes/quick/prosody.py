@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from leantts.losses.prosody import duration_losses, energy_loss, pitch_loss
-from leantts.recipes.adaptation import AdaptationPhase, Item, draws_for
+from leantts.recipes.quick.phase import AdaptationPhase, Item, draws_for
 from leantts.training.optimizer import Group
 
 _ENTROPY_WEIGHT = 20
@@ -22,7 +22,7 @@ class ProsodyPhase(AdaptationPhase):
     def groups(self) -> list[Group]:
         rates, predictor = self.recipe.rates, self.learner.network.predictor
         groups = [
-            Group("prosodic_style", [self.learner.prosodic], rates.prosodic_style),
+            Group("prosodic_style", [self.learner.prosodic_style], rates.prosodic_style),
             Group("predictor", list(predictor.parameters()), rates.predictor),
         ]
         return [group for group in groups if group.rate]
@@ -37,7 +37,7 @@ class ProsodyPhase(AdaptationPhase):
         lengths = [len(clip.tokens) for clip in clips]
         tokens = pad_sequence([clip.tokens for clip in clips], batch_first=True).to(device)
         durations = pad_sequence([clip.durations for clip in clips], batch_first=True).to(device)
-        styles = self.learner.prosodic[[item.speaker for item in items]]
+        styles = self.learner.prosodic_style[[item.speaker for item in items]]
 
         draws = draws_for(items)
         encoded = predictor.encode(network.prosodic_text(tokens, lengths), styles, lengths, draws)

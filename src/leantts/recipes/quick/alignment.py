@@ -9,9 +9,9 @@ from torch import Tensor
 from leantts.audio.mel import model_mel
 from leantts.audio.warping import LONGEST_MOVE, carry_durations, warp
 from leantts.catalog.folder import Model
-from leantts.errors import LeanTTSError
 from leantts.models.styletts2.model import BOUNDARY_TOKEN, Performance
 from leantts.models.styletts2.source import VOICED_ABOVE_HZ
+from leantts.recipes.extraction import MismatchError
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
 
@@ -23,10 +23,6 @@ _CALIBRATION = (
 )
 _RIDGE = 0.05
 _LONGEST_STRETCH = 4
-
-
-class MismatchError(LeanTTSError):
-    """A recording cannot hold its transcript."""
 
 
 class WarpAligner:

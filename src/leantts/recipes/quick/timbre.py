@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from leantts.audio.mel import FRAME, SAMPLE_RATE
+from leantts.audio.mel import FRAME
 from leantts.layers.adain import StyleAffine
 from leantts.losses.timbre import timbre_losses
-from leantts.recipes.adaptation import AdaptationPhase, Item, draws_for
+from leantts.recipes.crop import frames_in
+from leantts.recipes.quick.phase import AdaptationPhase, Item, draws_for
 from leantts.runtime.draws import seed_of
 from leantts.training.optimizer import Group
 
@@ -29,7 +30,7 @@ class TimbrePhase(AdaptationPhase):
         offsets = [module.bias for module in decoder.modules() if isinstance(module, StyleAffine)]
         trunk = [p for name, p in decoder.trunk.named_parameters() if ".affine." not in name]
         groups = [
-            Group("acoustic_style", [self.learner.acoustic], rates.acoustic_style),
+            Group("acoustic_style", [self.learner.acoustic_style], rates.acoustic_style),
             Group("decoder", offsets, rates.adain),
             Group("decoder", trunk, rates.trunk),
         ]
@@ -37,7 +38,7 @@ class TimbrePhase(AdaptationPhase):
 
     def losses(self, items: Sequence[Item]) -> dict[str, Tensor]:
         # A clip shorter than the crop is used whole, and apart, so that it shortens no other.
-        crop = round(self.recipe.crop * SAMPLE_RATE / FRAME)
+        crop = frames_in(self.recipe.crop)
         by_length = defaultdict(list)
         for item in items:
             by_length[min(crop, item.features.frames)].append(item)
@@ -48,7 +49,7 @@ class TimbrePhase(AdaptationPhase):
         device = self.learner.device
         crops = zip(*(self._crop(item, frames) for item in items), strict=True)
         text, pitch, energy, real, bandwidth = (torch.stack(part).to(device) for part in crops)
-        styles = self.learner.acoustic[[item.speaker for item in items]]
+        styles = self.learner.acoustic_style[[item.speaker for item in items]]
         generated = self.learner.network.decoder(text, pitch, energy, styles, draws_for(items))
         return timbre_losses(generated, real, bandwidth)
 

@@ -3,22 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from leantts.audio.mel import FRAME, SAMPLE_RATE
 from leantts.data.features import Features
 from leantts.data.sampling import batch_indices
 from leantts.recipes.corpus import Corpus, Example
 from leantts.recipes.learner import Learner
-from leantts.recipes.settings import Recipe
+from leantts.recipes.quick.settings import Recipe
 from leantts.runtime.draws import Draws, seed_of
 from leantts.runtime.plan import Plan
 from leantts.runtime.recompute import recomputing
 from leantts.training.optimizer import Optimizer
 from leantts.training.phase import Outcome, Phase
+from leantts.training.schedule import warm_then_decay
+from leantts.training.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,16 @@ def draws_for(items: Sequence[Item]) -> Draws:
 class AdaptationPhase(Phase[Item]):
     """A phase whose loss is a mean over clips, so that splitting a batch is exact."""
 
+    keeps_best = True
+
     def __init__(
-        self, learner: Learner, recipe: Recipe, corpus: Corpus, longest_seconds: float, seed: int
+        self, learner: Learner, recipe: Recipe, corpus: Corpus, largest: Features, seed: int
     ) -> None:
         self.weights = self.learner = learner
         self.recipe = recipe
         self.batch_size = recipe.batch
         self._corpus = corpus
-        self._longest_seconds = longest_seconds
+        self._largest = largest
         self._seed = seed
 
     @abstractmethod
@@ -58,34 +60,26 @@ class AdaptationPhase(Phase[Item]):
         return [self._item(examples[i], self._seed, step, slot) for slot, i in enumerate(indices)]
 
     def worst_item(self) -> Item:
-        # The extra second covers the margins of silence that a clip is given.
-        frames = int((self._longest_seconds + 1) * SAMPLE_RATE / FRAME)
-        tokens = min(frames, self.learner.card.architecture.bert.max_tokens)
-        durations = torch.ones(tokens, dtype=torch.long)
-        durations[-1] += frames - tokens
-        features = Features(
-            wave=torch.zeros(frames * FRAME),
-            tokens=torch.zeros(tokens, dtype=torch.long),
-            durations=durations,
-            pitch=torch.zeros(2 * frames),
-            energy=torch.zeros(2 * frames),
-            bandwidth=torch.tensor(SAMPLE_RATE / 2),
-        )
-        return Item(features, speaker=0, seed=0)
+        return Item(self._largest, speaker=0, seed=0)
 
     def update(self, batch: Sequence[Item], plan: Plan, optimizer: Optimizer) -> Outcome:
-        means: dict[str, Tensor] = {}
-        with recomputing(self.learner.network.recomputable() if plan.recompute else []):
+        tally = Tally()
+        with recomputing(self.learner.recomputable() if plan.recompute else []):
             for start in range(0, len(batch), plan.micro_batch):
                 terms = self.losses(batch[start : start + plan.micro_batch])
-                (torch.stack(list(terms.values())).sum() / len(batch)).backward()
-                for name, term in terms.items():
-                    means[name] = means.get(name, 0) + term.detach() / len(batch)
-        return Outcome(means, optimizer.step())
+                shares = [tally.add(name, term / len(batch)) for name, term in terms.items()]
+                torch.stack(shares).sum().backward()
+        return Outcome(tally.totals, optimizer.step())
 
-    def validate(self) -> float:
-        items = (self._item(example, "validation") for example in self._corpus.validation)
-        return fmean(sum(map(float, self.losses([item]).values())) for item in items)
+    def rate_factor(self, step: int, progress: float) -> float:
+        return warm_then_decay(step, progress)
+
+    def validate(self) -> dict[str, Tensor]:
+        tally, examples = Tally(), self._corpus.validation
+        for example in examples:
+            for name, term in self.losses([self._item(example, "validation")]).items():
+                tally.add(name, term / len(examples))
+        return tally.totals
 
     def _item(self, example: Example, *key: object) -> Item:
         speaker = self.learner.speakers.index(example.clip.speaker)

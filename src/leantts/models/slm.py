@@ -1,0 +1,97 @@
+"""The speech language model (SLM) whose hidden states judge a waveform. It is never trained."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leantts.audio.resample import to_16khz
+from leantts.errors import LeanTTSError
+from leantts.store.hub import download_folder
+
+DEFAULT_SLM = "microsoft/wavlm-base-plus"
+# Used only to hide frames in training, and missing from some published files.
+_NEVER_USED = {"masked_spec_embed"}
+
+
+class SpeechModel(nn.Module):
+    """Any wav2vec2-style encoder of transformers."""
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.encoder = encoder.eval().requires_grad_(False)
+        self.hidden: int = encoder.config.hidden_size
+        self.states: int = encoder.config.num_hidden_layers + 1
+
+    def train(self, mode: bool = True) -> "SpeechModel":
+        # In train mode it would drop layers from its hidden states.
+        return super().train(False)
+
+    def recomputable(self) -> list[nn.Module]:
+        return [self.encoder.feature_extractor, *self.encoder.encoder.layers]
+
+    def forward(self, wave: Tensor) -> tuple[Tensor, ...]:
+        """(batch, samples) at 24 kHz to every hidden state, each (batch, frames, hidden)."""
+        return self.encoder(to_16khz(wave), output_hidden_states=True).hidden_states
+
+    def joined(self, wave: Tensor) -> Tensor:
+        """What the SLM critic reads: (batch, states * hidden, frames)."""
+        return torch.cat(self(wave), dim=2).mT
+
+    def shadow(self) -> "SpeechModel":
+        """The same shapes on meta tensors."""
+        with torch.device("meta"):
+            return SpeechModel(type(self.encoder)(copy.deepcopy(self.encoder.config))).to("meta")
+
+
+def load_slm(name: str) -> SpeechModel:
+    """From a folder or a hub id."""
+    from transformers import AutoModel
+    from transformers.utils import logging as transformers_logging
+
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        try:
+            folder = download_folder(name, ["config.json", "*.safetensors"])
+            if not any(folder.glob("*.safetensors")):
+                # transformers opens it with weights_only, so no code in it runs.
+                folder = download_folder(name, ["config.json", "pytorch_model.bin"])
+        except LeanTTSError as error:
+            raise LeanTTSError(f"{error} --slm takes another wav2vec2-style model.") from error
+    verbosity = transformers_logging.get_verbosity()
+    # Its report on a recogniser's unused head would only alarm; what is missing is checked below.
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
+    try:
+        encoder, report = AutoModel.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise LeanTTSError(f"Cannot load {name} as an SLM: {error}") from error
+    finally:
+        transformers_logging.set_verbosity(verbosity)
+    if not hasattr(encoder, "feature_extractor") or encoder.main_input_name != "input_values":
+        raise LeanTTSError(f"{name} does not read waveforms. Give --slm a wav2vec2-style model.")
+    if missing := set(report["missing_keys"]) - _NEVER_USED:
+        raise LeanTTSError(f"{name} lacks the weight {min(missing)}. Fetch it again.")
+    return SpeechModel(encoder)
+
+
+def tiny_slm(hidden: int, states: int) -> SpeechModel:
+    """A WavLM with random weights. It exercises the code and teaches nothing."""
+    from transformers import WavLMConfig, WavLMModel
+
+    config = WavLMConfig(
+        hidden_size=hidden,
+        num_hidden_layers=states - 1,
+        num_attention_heads=2,
+        intermediate_size=hidden,
+        conv_dim=(8, 8, 8),
+        conv_kernel=(10, 8, 8),
+        conv_stride=(5, 8, 8),
+        num_conv_pos_embeddings=8,
+        num_conv_pos_embedding_groups=2,
+    )
+    return SpeechModel(WavLMModel(config))

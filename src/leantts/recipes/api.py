@@ -1,0 +1,133 @@
+"""`leantts.finetune` and `leantts.train`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from leantts.catalog.folder import Model
+from leantts.catalog.resolve import DEFAULT_MODEL, open_model
+from leantts.data.dataset import Dataset, is_dataset
+from leantts.data.prepare import open_source
+from leantts.errors import LeanTTSError
+from leantts.recipes.course import Course, speakers_of
+from leantts.recipes.equipment import named_sizes, new_model
+from leantts.recipes.launch import Launch
+from leantts.recipes.published.course import LESSONS, PublishedCourse, has_encoders
+from leantts.recipes.quick.course import QuickCourse
+
+FINE_TUNING_RECIPES = ("quick", "voice", "full")
+TRAINING_RECIPES = tuple(LESSONS)
+
+
+def finetune(
+    source: str | Path,
+    out: str | Path,
+    *,
+    base: str | Path = DEFAULT_MODEL,
+    recipe: str | None = None,
+    memory: str | int | None = None,
+    batch: int | None = None,
+    crop: float | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    language: str | None = None,
+    device: str = "auto",
+    slm: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Path:
+    """Fine-tune `base` on the recordings in `source`, and return the new run folder `out`.
+
+    `recipe` is by default `full` for a StyleTTS 2 base, and `quick` for Kokoro. `memory` is the
+    most that the process may hold on its device, such as "4GiB". `minutes` covers the whole
+    call, preparation included; with `steps` too, the run ends at whichever comes first.
+    `overrides` maps dotted keys of the recipe to values, as `--set` does.
+    """
+    launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
+    if recipe is not None:
+        _require_one_of(FINE_TUNING_RECIPES, recipe)
+    dataset = open_source(source, language)
+    model = open_model(base)
+    recipe = recipe or ("full" if has_encoders(model) else "quick")
+    dataset = _in_language_of(model, dataset, source, language)
+    course = _course(recipe, model, dataset, _changes(batch, crop, overrides), seed, slm)
+    # The course holds what it needs of the base, and the rest can be freed.
+    del model
+    return launch.run(course, str(base))
+
+
+def train(
+    source: str | Path,
+    out: str | Path,
+    *,
+    recipe: str,
+    arch: str | None = None,
+    base: str | Path | None = None,
+    memory: str | int | None = None,
+    batch: int | None = None,
+    crop: float | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    language: str | None = None,
+    device: str = "auto",
+    slm: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Path:
+    """Train a new model of the sizes `arch`, or go on from `base`. Returns the run folder `out`.
+
+    With neither, the sizes are `ljspeech` for one speaker and `libritts` for several. The other
+    arguments are those of `finetune`.
+    """
+    launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
+    _require_one_of(TRAINING_RECIPES, recipe)
+    if arch is not None and base is not None:
+        raise LeanTTSError("A base has its own sizes. Give either --arch or --base, not both.")
+    dataset = open_source(source, language)
+    if base is None:
+        speakers = len(speakers_of(dataset))
+        arch = arch or ("libritts" if speakers > 1 else "ljspeech")
+        model = new_model(*named_sizes(arch, speakers), seed)
+    else:
+        model = open_model(base)
+        dataset = _in_language_of(model, dataset, source, language)
+    course = _course(recipe, model, dataset, _changes(batch, crop, overrides), seed, slm)
+    del model
+    return launch.run(course, str(base or arch))
+
+
+def _require_one_of(recipes: Sequence[str], recipe: str) -> None:
+    if recipe not in recipes:
+        raise LeanTTSError(f"This command has no recipe {recipe!r}. It has: {', '.join(recipes)}.")
+
+
+def _in_language_of(
+    model: Model, dataset: Dataset, source: str | Path, language: str | None
+) -> Dataset:
+    """Only a prepared dataset records a language. Other input is taken to be in the model's."""
+    if language is not None or is_dataset(Path(source).expanduser()):
+        return dataset
+    return replace(dataset, language=model.card.text.language)
+
+
+def _changes(
+    batch: int | None, crop: float | None, overrides: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    given = {key: value for key, value in [("batch", batch), ("crop", crop)] if value is not None}
+    return {**given, **(overrides or {})}
+
+
+def _course(
+    recipe: str,
+    model: Model,
+    dataset: Dataset,
+    changes: Mapping[str, Any],
+    seed: int,
+    slm: str | None,
+) -> Course:
+    if recipe in LESSONS:
+        return PublishedCourse(recipe, model, dataset, changes, seed, slm)
+    if slm is not None:
+        raise LeanTTSError(f"The recipe `{recipe}` uses no SLM. Leave --slm out.")
+    return QuickCourse(recipe, model, dataset, changes, seed)

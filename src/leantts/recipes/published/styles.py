@@ -1,0 +1,69 @@
+"""A batch's true styles, and the diffusion that learns to sample them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from leantts.models.styletts2.diffusion import StyleDiffusion, draw_sigma, estimate_sigma_data
+from leantts.recipes.learner import Learner
+from leantts.recipes.published.batches import Take, choose, draws_of
+from leantts.recipes.published.settings import DiffusionSettings
+
+_SAMPLER_STEPS = (4, 3)
+
+
+@dataclass(frozen=True)
+class Styles:
+    """Found for the whole batch before it is split, since sigma_data is a mean over it."""
+
+    learner: Learner
+    settings: DiffusionSettings
+    batch: Sequence[Take]
+    true: Tensor  # (batch, 2 * style)
+    references: Tensor | None
+    sigma_data: Tensor
+
+    @classmethod
+    @torch.no_grad()
+    def find(cls, learner: Learner, settings: DiffusionSettings, batch: Sequence[Take]) -> "Styles":
+        def style_of(mel: Tensor) -> Tensor:
+            return learner.helpers.style_of(mel[None].to(learner.device))
+
+        references = None
+        if learner.learns_styles:
+            true = learner.learned_styles([take.speaker for take in batch])
+        else:
+            true = torch.cat([style_of(take.mel()) for take in batch])
+            if learner.helpers.sizes.multispeaker:
+                references = torch.cat([style_of(take.reference_mel()) for take in batch])
+        given = settings.sigma_data
+        sigma_data = estimate_sigma_data(true) if given is None else true.new_full((), given)
+        return cls(learner, settings, batch, true, references, sigma_data)
+
+    def sample(self, rows: list[int], bert_states: Tensor, purpose: str) -> Tensor:
+        """Styles for these rows of the batch, with a gradient through every step."""
+        draws = draws_of([self.batch[row] for row in rows]).at(purpose)
+        shape = (choose(self.batch, purpose, _SAMPLER_STEPS), self.true.shape[1])
+        diffusion = self._diffusion(rows, bert_states, self.settings.text_dropout)
+        return diffusion.sample(draws.normal(shape, self.true.device), draws)
+
+    def losses(self, rows: list[int], bert_states: Tensor) -> dict[str, Tensor]:
+        settings, true = self.settings, self.true[rows]
+        draws = draws_of([self.batch[row] for row in rows]).at("denoising")
+        noise = draws.at("noise").normal(true.shape[1:], true.device)
+        sigma = draw_sigma(draws, true.device, settings.log_sigma_mean, settings.log_sigma_std)
+        # The single-speaker recipe never hides the text from this loss.
+        dropout = 0.0 if self.references is None else settings.text_dropout
+        return {
+            "style": (self.sample(rows, bert_states, "sampler") - true).abs().mean(1),
+            "diffusion": self._diffusion(rows, bert_states, dropout).loss(
+                true, noise, sigma, draws
+            ),
+        }
+
+    def _diffusion(self, rows: list[int], bert_states: Tensor, dropout: float) -> StyleDiffusion:
+        reference = None if self.references is None else self.references[rows]
+        denoiser = self.learner.helpers.diffusion
+        return StyleDiffusion(denoiser, bert_states, reference, self.sigma_data, 1.0, dropout)

@@ -1,0 +1,1 @@
+"""`quick` and `voice`: fine-tuning without critics, in minutes."""
