@@ -61,10 +61,12 @@ def new_model(architecture: Architecture, sizes: SupportSizes, seed: int) -> Mod
 
 
 def with_support(model: Model, names: Collection[str], sizes: SupportSizes, seed: int) -> Model:
-    """`model` with those of the modules `names` that it lacks, or has never trained, made anew."""
+    """`model` with those of the modules `names` that it lacks made anew."""
     card, old = model.card, model.support
     has = () if old is None else old.names
-    new = [name for name in names if name not in has or name in card.untrained]
+    # An SLM critic that has never been trained is free to take the shape of another SLM.
+    reshaped = {"wd"} & set(card.untrained) if old is not None and old.sizes != sizes else set()
+    new = [name for name in names if name not in has or name in reshaped]
     with seeded(seed, "support"):
         support = Support(card.architecture, sizes, new).eval()
     for name in has:
