@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -23,3 +24,36 @@ def monotonic_loss(soft: Tensor, hard: Tensor, cells: int | None = None) -> Tens
     give the whole batch's tokens * frames as `cells`.
     """
     return 10 * (soft - hard).abs().sum((1, 2)) / (cells or soft.shape[1] * soft.shape[2])
+
+
+def recognition_loss(
+    logits: Tensor, frame_lengths: Sequence[int], tokens: Tensor, lengths: Sequence[int]
+) -> Tensor:
+    """CTC per token, of (batch, frames, symbols). The boundary token, 0, is the blank."""
+    chances = logits.float().log_softmax(-1)
+    if chances.is_meta:
+        # CTC has no meta kernel. This holds a lattice of the same size.
+        lattice = chances[..., :1].expand(-1, -1, 2 * tokens.shape[1]).exp()
+        return lattice.sum((1, 2))
+    spoken = [length - 2 for length in lengths]
+    losses = F.ctc_loss(
+        chances.transpose(0, 1),
+        tokens[:, 1:],
+        tuple(frame_lengths),
+        tuple(spoken),
+        reduction="none",
+        # Repeated tokens need a blank between them, for which a fast clip may have no frame.
+        zero_infinity=True,
+    )
+    return losses / torch.tensor(spoken, device=losses.device)
+
+
+def diagonal_loss(
+    soft: Tensor, token_lengths: Sequence[int], frame_lengths: Sequence[int], width: float
+) -> Tensor:
+    """Guided attention (Tachibana et al., 2018) on (batch, tokens, frames), padded with zeros."""
+    tokens, frames = (torch.tensor(n, device=soft.device) for n in (token_lengths, frame_lengths))
+    read = (torch.arange(soft.shape[1], device=soft.device) + 0.5) / tokens[:, None]
+    heard = (torch.arange(soft.shape[2], device=soft.device) + 0.5) / frames[:, None]
+    cost = 1 - torch.exp(-((read[:, :, None] - heard[:, None]) ** 2) / (2 * width**2))
+    return (soft * cost).sum((1, 2)) / tokens

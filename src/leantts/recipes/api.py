@@ -13,11 +13,12 @@ from leantts.errors import LeanTTSError
 from leantts.recipes.course import Course, speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.launch import Launch
+from leantts.recipes.pretraining.aligner import AlignerCourse
 from leantts.recipes.published.course import LESSONS, PublishedCourse, has_encoders
 from leantts.recipes.quick.course import QuickCourse
 
 FINE_TUNING_RECIPES = ("quick", "voice", "full")
-TRAINING_RECIPES = tuple(LESSONS)
+TRAINING_RECIPES = ("aligner", *LESSONS)
 
 
 def finetune(
@@ -130,4 +131,6 @@ def _course(
         return PublishedCourse(recipe, model, dataset, changes, seed, slm)
     if slm is not None:
         raise LeanTTSError(f"The recipe `{recipe}` uses no SLM. Leave --slm out.")
+    if recipe == "aligner":
+        return AlignerCourse(model, dataset, changes, seed)
     return QuickCourse(recipe, model, dataset, changes, seed)

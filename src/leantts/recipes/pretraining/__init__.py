@@ -1,0 +1,1 @@
+"""Training the helpers that the published recipes take for granted: the aligner and PL-BERT."""
