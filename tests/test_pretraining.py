@@ -1,5 +1,7 @@
 """The recipes that train the aligner and PL-BERT, on tiny models."""
 
+import json
+
 import pytest
 import torch
 from test_published import changed, updated
@@ -13,9 +15,11 @@ from leantts.planner.trace import LiveBytes
 from leantts.recipes.corpus import gather
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.pretraining.aligner import AlignerCourse
+from leantts.recipes.pretraining.plbert import PLBertCourse
+from leantts.recipes.pretraining.texts import NOT_ASKED, hide_words
 from leantts.runtime.plan import Plan
 
-COURSES = [AlignerCourse]
+COURSES = [AlignerCourse, PLBertCourse]
 
 
 def phase_of(kind, recordings, shadow=False):
@@ -71,3 +75,47 @@ def test_a_trained_aligner_is_the_base_of_the_first_stage(recordings, tmp_path):
 def test_a_base_that_needs_no_aligner_is_refused(recordings, tiny_base, tmp_path):
     with pytest.raises(leantts.LeanTTSError, match="no style encoders"):
         leantts.train(recordings, tmp_path / "run", recipe="aligner", base=tiny_base)
+
+
+def test_words_are_hidden_whole_and_mostly_by_the_mask():
+    space, mask = 16, 29
+    tokens = torch.tensor([0, *[50, 51, 52, space] * 20, 0])
+    clozes = [hide_words(tokens, space, mask, 0.15, seed) for seed in range(300)]
+    asked = torch.stack([cloze.answers != NOT_ASKED for cloze in clozes])
+    shown = torch.stack([cloze.tokens for cloze in clozes])
+    words = asked[:, 1:-1].unflatten(1, (20, 4))
+    assert torch.equal(words[..., :3].all(2), words.any(2))
+    assert not asked[:, (tokens == space) | (tokens == 0)].any()
+    assert asked.any(1).all()
+    assert (shown == tokens)[~asked].all()
+    assert words.any(2).float().mean().item() == pytest.approx(0.15, abs=0.02)
+    assert (shown[asked] == mask).float().mean().item() == pytest.approx(0.8, abs=0.04)
+
+
+def test_plbert_learns_from_a_text_file_and_hears_no_audio(recordings, tmp_path, monkeypatch):
+    base = leantts.train(recordings, tmp_path / "a", recipe="aligner", arch="tiny", steps=2)
+    monkeypatch.delattr("leantts.recipes.published.extraction.read_audio")
+    monkeypatch.setenv("LEANTTS_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "book.txt").write_text("The mill is\nlate. We came home.\n\nBring the rain!\n")
+    settings = {"texts": str(tmp_path / "book.txt"), "rate": 0.01}
+    run = leantts.train(
+        recordings,
+        tmp_path / "b",
+        recipe="plbert",
+        base=base,
+        steps=20,
+        batch=4,
+        overrides=settings,
+    )
+    assert updated(run) == {"plbert": {"bert"}}
+    assert changed(base / "model", run / "model") == {"bert"}
+    assert not {"bert", "text_aligner"} & set(read_model(run / "model").card.untrained)
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    assert lines[-1]["losses"]["phonemes"] < 0.8 * lines[0]["losses"]["phonemes"]
+
+
+def test_a_text_file_without_words_is_refused(recordings, tmp_path):
+    (tmp_path / "book.txt").write_text("...\n")
+    settings = {"texts": str(tmp_path / "book.txt")}
+    with pytest.raises(leantts.LeanTTSError, match="has no words"):
+        leantts.train(recordings, tmp_path / "b", recipe="plbert", arch="tiny", overrides=settings)

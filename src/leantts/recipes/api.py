@@ -14,11 +14,12 @@ from leantts.recipes.course import Course, speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.launch import Launch
 from leantts.recipes.pretraining.aligner import AlignerCourse
+from leantts.recipes.pretraining.plbert import PLBertCourse
 from leantts.recipes.published.course import LESSONS, PublishedCourse, has_encoders
 from leantts.recipes.quick.course import QuickCourse
 
 FINE_TUNING_RECIPES = ("quick", "voice", "full")
-TRAINING_RECIPES = ("aligner", *LESSONS)
+TRAINING_RECIPES = ("aligner", "plbert", *LESSONS)
 
 
 def finetune(
@@ -133,4 +134,6 @@ def _course(
         raise LeanTTSError(f"The recipe `{recipe}` uses no SLM. Leave --slm out.")
     if recipe == "aligner":
         return AlignerCourse(model, dataset, changes, seed)
+    if recipe == "plbert":
+        return PLBertCourse(model, dataset, changes, seed)
     return QuickCourse(recipe, model, dataset, changes, seed)

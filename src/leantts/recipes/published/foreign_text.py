@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _LONGEST_SPELT = 50
 
 
-def _text_of(line: str) -> str:
+def text_of(line: str) -> str:
     """A line is a text, or a row of a list as in the original's file."""
     first, *others = line.split("|")
     return (others[0] if others and has_audio_suffix(first.strip()) else first).strip()
@@ -34,7 +34,7 @@ def _lines(settings: SLMStepSettings, dataset: Dataset) -> list[str]:
     if settings.texts is not None:
         lines = read_text(Path(settings.texts).expanduser(), dataset.language).splitlines()
         if usable := [
-            t for t in map(_text_of, lines) if len(t) >= max(1, settings.fewest_characters)
+            t for t in map(text_of, lines) if len(t) >= max(1, settings.fewest_characters)
         ]:
             return usable
         logger.warning(
