@@ -1,6 +1,7 @@
 """Reading the YAML files of yl4579/StyleTTS2."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -118,8 +119,9 @@ def find_named_path(name: str, origin: str | Path) -> Path | None:
     The original reads it from its repository's root, which is mostly above the config.
     """
     roots = [Path.cwd(), *Path(origin).absolute().parents]
-    paths = (root / Path(name).expanduser() for root in roots)
-    return next((path for path in paths if path.exists()), None)
+    paths = (root / Path(name.replace("\\", "/")).expanduser() for root in roots)
+    # Unlike Path.exists, this takes a folder that may not be read for a miss.
+    return next(filter(os.path.exists, paths), None)
 
 
 def sizes_from_config(

@@ -49,9 +49,9 @@ class _Layout:
     width: int
 
 
-def read_list(path: Path, language: str) -> list[Entry | Rejection]:
+def read_list(path: Path, language: str, root: Path | None = None) -> list[Entry | Rejection]:
     """One item for each row of the list, in order."""
-    finder = AudioFinder(path.parent)
+    finder = AudioFinder(path.parent, root)
 
     def names_audio(cell: str) -> bool:
         return finder.find(cell) is not None

@@ -20,11 +20,12 @@ def _folded(name: str) -> str:
 class AudioFinder:
     """Looks names up near one list, whatever their slashes, letter case and extension."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, root: Path | None = None) -> None:
+        """`root` is where the list's paths are said to start, and is tried first."""
         folder = folder.resolve()
         self._listings: dict[Path, dict[str, list[str]]] = {}
         usual = (self._child(folder, name) for name in _USUAL_FOLDERS)
-        self._roots = [folder, *filter(None, usual)]
+        self._roots = list(filter(None, [root and root.resolve(), folder, *usual]))
         # Lists kept in a folder of their own (filelists/) name paths from the project's root.
         self._outer_roots = [folder.parent, Path.cwd()]
 

@@ -85,10 +85,13 @@ def prepare(
     )
 
 
-def open_source(source: str | Path, language: str | None = None) -> Dataset:
+def open_source(
+    source: str | Path, language: str | None = None, root: Path | None = None
+) -> Dataset:
     """A prepared dataset, or a list or folder prepared into the cache when it has changed.
 
-    Without `language`, a dataset keeps its own and anything else is "en-us".
+    Without `language`, a dataset keeps its own and anything else is "en-us". The paths of a list
+    start from `root`, or else from its own folder.
     """
     source = _source_path(source)
     if is_dataset(source):
@@ -96,7 +99,7 @@ def open_source(source: str | Path, language: str | None = None) -> Dataset:
         return replace(dataset, language=canonical_language(language)) if language else dataset
 
     language = canonical_language(language or DEFAULT_LANGUAGE)
-    items = read_source(source, language)
+    items = read_source(source, language, root)
     # One folder for each source, so that editing a list does not fill the cache with copies.
     name = hashlib.sha256(bytes(source.resolve())).hexdigest()[:20]
     folder = cache_folder("datasets") / name

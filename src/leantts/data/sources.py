@@ -16,7 +16,7 @@ _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list")
 _TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab")
 
 
-def read_source(source: Path, language: str) -> list[Entry | Rejection]:
+def read_source(source: Path, language: str, root: Path | None = None) -> list[Entry | Rejection]:
     """The items of a list, of a folder's one list, or of audio with transcripts beside it."""
     if not source.exists():
         raise LeanTTSError(f"{source} does not exist. Name a list or a folder of recordings.")
@@ -26,7 +26,7 @@ def read_source(source: Path, language: str) -> list[Entry | Rejection]:
                 f"{source} is one recording. Name a folder of recordings with their transcripts, "
                 "or a list with a line for each clip: audio|text"
             )
-        return read_list(source, language)
+        return read_list(source, language, root)
 
     files = _files_under(source)
     recordings = [path for path in files if has_audio_suffix(path.name)]
