@@ -43,6 +43,7 @@ class ProsodyPredictor(nn.Module):
         self.duration_lstm = BiLSTM(styled, width)
         self.duration_dropout = KeyedDropout(0.5)
         self.duration_output = nn.Linear(width, sizes.max_duration)
+        nn.init.xavier_uniform_(self.duration_output.weight)
         self.curve_lstm = BiLSTM(styled, width)
         self.pitch = CurveHead(sizes)
         self.energy = CurveHead(sizes)
