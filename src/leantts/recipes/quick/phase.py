@@ -38,6 +38,8 @@ class AdaptationPhase(Phase[Item]):
     """A phase whose loss is a mean over clips, so that splitting a batch is exact."""
 
     keeps_best = True
+    # With fewer held-out clips than this, validation goes through them again with other crops.
+    fewest_validated = 1
 
     def __init__(
         self, learner: Learner, recipe: Recipe, corpus: Corpus, largest: Features, seed: int
@@ -76,9 +78,11 @@ class AdaptationPhase(Phase[Item]):
 
     def validate(self) -> dict[str, Tensor]:
         tally, examples = Tally(), self._corpus.validation
-        for example in examples:
-            for name, term in self.losses([self._item(example, "validation")]).items():
-                tally.add(name, term / len(examples))
+        count = max(len(examples), self.fewest_validated)
+        for index in range(count):
+            item = self._item(examples[index % len(examples)], "validation", index)
+            for name, term in self.losses([item]).items():
+                tally.add(name, term / count)
         return tally.totals
 
     def _item(self, example: Example, *key: object) -> Item:

@@ -24,6 +24,7 @@ class TimbrePhase(AdaptationPhase):
 
     name = "timbre"
     share = 0.8
+    fewest_validated = 4
 
     def groups(self) -> list[Group]:
         rates, decoder = self.recipe.rates, self.learner.network.decoder
