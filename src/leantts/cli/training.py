@@ -7,7 +7,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from leantts.cli.options import MODELS, Device, Json, Language, Source
 
@@ -69,9 +69,16 @@ def finetune(
 
 
 def train(
-    source: Source,
     out: RunFolder,
-    recipe: Annotated[str, Option(help="aligner, plbert, stage1, stage2, styletts2 or full.")],
+    source: Annotated[
+        Path | None, Argument(help="Recordings, a list or a dataset. Default: the config's lists.")
+    ] = None,
+    recipe: Annotated[
+        str | None, Option(help="aligner, plbert, stage1, stage2, styletts2 or full.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(help="A YAML file of the original StyleTTS 2. Flags override it.")
+    ] = None,
     arch: Annotated[str | None, Option(help="A new model: ljspeech, libritts or tiny.")] = None,
     base: Annotated[str | None, Option(help="A model to go on from.")] = None,
     memory: Memory = None,

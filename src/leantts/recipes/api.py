@@ -13,6 +13,7 @@ from leantts.errors import LeanTTSError
 from leantts.recipes.course import Course, speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.launch import Launch
+from leantts.recipes.original_config.job import read_job
 from leantts.recipes.pretraining.aligner import AlignerCourse
 from leantts.recipes.pretraining.plbert import PLBertCourse
 from leantts.recipes.published.course import LESSONS, PublishedCourse, has_encoders
@@ -60,10 +61,11 @@ def finetune(
 
 
 def train(
-    source: str | Path,
+    source: str | Path | None,
     out: str | Path,
     *,
-    recipe: str,
+    recipe: str | None = None,
+    config: str | Path | None = None,
     arch: str | None = None,
     base: str | Path | None = None,
     memory: str | int | None = None,
@@ -79,13 +81,37 @@ def train(
 ) -> Path:
     """Train a new model of the sizes `arch`, or go on from `base`. Returns the run folder `out`.
 
-    With neither, the sizes are `ljspeech` for one speaker and `libritts` for several. The other
-    arguments are those of `finetune`.
+    With neither, the sizes are `ljspeech` for one speaker and `libritts` for several. `config` is
+    a YAML file of the original StyleTTS 2. It stands in for `source`, `recipe` and the model, and
+    any argument that is given overrides it. The other arguments are those of `finetune`.
     """
     launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
-    _require_one_of(TRAINING_RECIPES, recipe)
+    if recipe is not None:
+        _require_one_of(TRAINING_RECIPES, recipe)
     if arch is not None and base is not None:
         raise LeanTTSError("A base has its own sizes. Give either --arch or --base, not both.")
+    changes = _changes(batch, crop, overrides)
+    if config is not None:
+        job = read_job(
+            config,
+            source,
+            recipe=recipe,
+            arch=arch,
+            base=base,
+            changes=changes,
+            slm=slm,
+            language=language,
+            seed=seed,
+        )
+        course = _course(job.start.recipe, job.start.model, job.dataset, job.changes, seed, job.slm)
+        name, validation = job.start.name, job.validation
+        del job
+        return launch.run(course, name, validation)
+    if source is None or recipe is None:
+        raise LeanTTSError(
+            f"Give the recordings and a --recipe ({', '.join(TRAINING_RECIPES)}), "
+            "or --config with a YAML file of StyleTTS 2."
+        )
     dataset = open_source(source, language)
     if base is None:
         speakers = len(speakers_of(dataset))
@@ -94,7 +120,7 @@ def train(
     else:
         model = open_model(base)
         dataset = _in_language_of(model, dataset, source, language)
-    course = _course(recipe, model, dataset, _changes(batch, crop, overrides), seed, slm)
+    course = _course(recipe, model, dataset, changes, seed, slm)
     del model
     return launch.run(course, str(base or arch))
 

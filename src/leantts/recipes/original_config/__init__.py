@@ -1,0 +1,1 @@
+"""Training from a YAML file of yl4579/StyleTTS2."""
