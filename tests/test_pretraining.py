@@ -15,6 +15,7 @@ from leantts.planner.trace import LiveBytes
 from leantts.recipes.corpus import gather
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.pretraining.aligner import AlignerCourse
+from leantts.recipes.pretraining.guide import find_guide
 from leantts.recipes.pretraining.plbert import PLBertCourse
 from leantts.recipes.pretraining.texts import NOT_ASKED, hide_words
 from leantts.runtime.plan import Plan
@@ -33,7 +34,7 @@ def gradient(phase, plan):
     with phase.active() as optimizer:
         optimizer.step = list
         phase.update(phase.batch(0), plan, optimizer)
-        given = [p.grad for p in optimizer.groups[0].parameters if p.grad is not None]
+        given = [p.grad for p in phase.weights.parameters() if p.grad is not None]
         return torch.cat([grad.flatten() for grad in given])
 
 
@@ -59,6 +60,18 @@ def test_the_prior_spares_the_diagonal_of_each_clip_and_not_of_its_padding():
     diagonal[0, :5, :5] = torch.eye(5)
     assert diagonal_loss(diagonal, [5], [5], 0.1).item() == 0
     assert diagonal_loss(diagonal, [5], [20], 0.1).item() > 0.7
+
+
+def test_the_guide_is_the_diagonal_until_the_frames_say_otherwise():
+    tokens, logits = torch.tensor([[5, 6, 7, 0]]), torch.zeros(1, 14, 9)
+    _, guide = find_guide(logits, [12], tokens, [3], 0.1)
+    assert guide[0, :3, :12].argmax(0).tolist() == [0] * 4 + [1] * 4 + [2] * 4
+
+    logits[0, range(12), [5] * 2 + [6] * 7 + [7] * 3] = 20
+    _, guide = find_guide(logits, [12], tokens, [3], 0.1)
+    assert guide[0, :3, :12].argmax(0).tolist() == [0] * 2 + [1] * 7 + [2] * 3
+    assert guide[0].sum(1).tolist() == pytest.approx([1, 1, 1, 0], abs=1e-3)
+    assert not guide[..., 12:].any()
 
 
 def test_a_trained_aligner_is_the_base_of_the_first_stage(recordings, tmp_path):

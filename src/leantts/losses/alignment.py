@@ -48,12 +48,25 @@ def recognition_loss(
     return losses / torch.tensor(spoken, device=losses.device)
 
 
+def diagonal_distance(
+    rows: int,
+    columns: int,
+    token_lengths: Sequence[int],
+    frame_lengths: Sequence[int],
+    device: torch.device,
+) -> Tensor:
+    """Half the squared distance from each item's diagonal, in parts of the clip."""
+    tokens, frames = (torch.tensor(n, device=device) for n in (token_lengths, frame_lengths))
+    read = (torch.arange(rows, device=device) + 0.5) / tokens[:, None]
+    heard = (torch.arange(columns, device=device) + 0.5) / frames[:, None]
+    return (read[:, :, None] - heard[:, None]) ** 2 / 2
+
+
 def diagonal_loss(
     soft: Tensor, token_lengths: Sequence[int], frame_lengths: Sequence[int], width: float
 ) -> Tensor:
     """Guided attention (Tachibana et al., 2018) on (batch, tokens, frames), padded with zeros."""
-    tokens, frames = (torch.tensor(n, device=soft.device) for n in (token_lengths, frame_lengths))
-    read = (torch.arange(soft.shape[1], device=soft.device) + 0.5) / tokens[:, None]
-    heard = (torch.arange(soft.shape[2], device=soft.device) + 0.5) / frames[:, None]
-    cost = 1 - torch.exp(-((read[:, :, None] - heard[:, None]) ** 2) / (2 * width**2))
-    return (soft * cost).sum((1, 2)) / tokens
+    _, rows, columns = soft.shape
+    distance = diagonal_distance(rows, columns, token_lengths, frame_lengths, soft.device)
+    cost = 1 - torch.exp(-distance / width**2)
+    return (soft * cost).sum((1, 2)) / torch.tensor(token_lengths, device=soft.device)

@@ -111,8 +111,13 @@ class Speller(nn.Module):
         tokens: Tensor,
         lengths: Sequence[int],
         draws: Draws | None,
+        lead: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Logits and attention, from (batch, frames, width) and its mask (batch, frames)."""
+        """Logits and attention, from (batch, frames, width) and its mask (batch, frames).
+
+        `lead` is shaped like the attention. In pretraining it is mixed into each step's memory of
+        where it has looked, so that the next move can be learnt before the last one is right.
+        """
         batch, frames, width = heard.shape
         keys = self.attention.key(heard)
         state = memory = context = heard.new_zeros(batch, width)
@@ -121,10 +126,12 @@ class Speller(nn.Module):
         for token in self.symbols(F.pad(tokens, (1, 0), value=_START_TOKEN)).unbind(1):
             state, memory = self.cell(torch.cat([token, context], dim=1), (state, memory))
             weights = self.attention(state, keys, torch.stack([weights, total], dim=1), real)
-            total = total + weights
             context = (weights[:, None] @ heard)[:, 0]
             summaries.append(torch.cat([state, context], dim=1))
             rows.append(weights)
+            if lead is not None:
+                weights = (weights.detach() + lead[:, len(rows) - 1]) / 2
+            total = total + weights
         x = self.combine(torch.stack(summaries, dim=1)).tanh()
         x = self.dropout(x, draws, [length + 1 for length in lengths])
         return self.output(x), torch.stack(rows, dim=1)
@@ -170,10 +177,15 @@ class TextAligner(nn.Module):
 
         The norms see padded frames, so a part of a batch must be padded like the whole.
         """
+        heard, frame_logits = self.listen(mel, draws)
+        real = step_mask(frame_lengths, heard.shape[1], heard.device)
+        spelt = self.speller(heard, real, tokens, token_lengths, branch(draws, "speller"))
+        return Recognition(frame_logits, *spelt)
+
+    def listen(self, mel: Tensor, draws: Draws | None) -> tuple[Tensor, Tensor]:
+        """What the speller attends to, and each frame's logits."""
         x = self.entry(self.cosines.T @ mel)
         for depth, block in enumerate(self.blocks):
             x = block(x, branch(draws, "aligner", depth))
         heard = self.narrow(x).mT
-        real = step_mask(frame_lengths, heard.shape[1], heard.device)
-        spelt = self.speller(heard, real, tokens, token_lengths, branch(draws, "speller"))
-        return Recognition(self.frame_output(self.frame_hidden(heard).relu()), *spelt)
+        return heard, self.frame_output(self.frame_hidden(heard).relu())

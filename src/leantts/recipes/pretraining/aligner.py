@@ -1,8 +1,9 @@
-"""The recipe `aligner`: that of yl4579/AuxiliaryASR, with a pull towards the diagonal."""
+"""The recipe `aligner`: that of yl4579/AuxiliaryASR, with a guide for the attention."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -12,13 +13,15 @@ from leantts.data.dataset import Dataset
 from leantts.data.features import Features
 from leantts.data.sampling import batch_indices
 from leantts.errors import LeanTTSError
+from leantts.layers.lstm import step_mask
 from leantts.losses.alignment import diagonal_loss, recognition_loss, transcription_loss
-from leantts.models.styletts2.aligner import hide_tokens
+from leantts.models.styletts2.aligner import Recognition, hide_tokens
 from leantts.recipes.corpus import Corpus, Example
 from leantts.recipes.course import Course, largest_features, speakers_of
 from leantts.recipes.equipment import with_support, with_symbols_of
 from leantts.recipes.extraction import Extractor
 from leantts.recipes.learner import Learner
+from leantts.recipes.pretraining.guide import find_guide, guide_loss
 from leantts.recipes.pretraining.phase import HelperPhase
 from leantts.recipes.published.batches import Split, Take
 from leantts.recipes.published.course import has_encoders
@@ -28,18 +31,25 @@ from leantts.training.optimizer import Group
 from leantts.training.phase import Phase
 
 _MODULE = "text_aligner"
+# Sharp attention needs much larger weights than it starts with.
+_ATTENTION_RATE = 4
+_RATE_TIMES_WIDTH = 0.256
 
 
 class LossWeights(Settings):
     ctc: NonNegativeFloat = 1.0
     transcription: NonNegativeFloat = 1.0
-    diagonal: NonNegativeFloat = 5.0
+    # These three make a small corpus enough: see guide.py.
+    paths: NonNegativeFloat = 2.0
+    guide: NonNegativeFloat = 2.0
+    diagonal: NonNegativeFloat = 2.0
 
 
 class Recipe(Settings):
     batch: int = Field(default=16, ge=1, le=4096)
     epochs: PositiveInt = 200
-    rate: PositiveFloat = 1e-3
+    # By default 1e-3 at the published width, and higher as the aligner is narrower.
+    rate: PositiveFloat | None = None
     weights: LossWeights = LossWeights()
     # How far attention may stray from the diagonal at little cost, as a part of the clip.
     diagonal_width: PositiveFloat = 0.1
@@ -93,8 +103,13 @@ class AlignerPhase(HelperPhase[Take]):
         self._recipe, self._corpus, self._largest, self._seed = recipe, corpus, largest, seed
 
     def groups(self) -> list[Group]:
-        parameters = self.learner.parameters_of(_MODULE)
-        return [Group(_MODULE, parameters, self._recipe.rate, (0.9, 0.98), 5e-4)]
+        rate = self._recipe.rate or _RATE_TIMES_WIDTH / self.learner.helpers.sizes.aligner_channels
+        attention = list(self.learner.helpers.text_aligner.speller.attention.parameters())
+        others = [p for p in self.learner.parameters_of(_MODULE) if p not in set(attention)]
+        return [
+            Group(_MODULE, parameters, factor * rate, (0.9, 0.98), 5e-4)
+            for parameters, factor in [(others, 1), (attention, _ATTENTION_RATE)]
+        ]
 
     def in_train_mode(self) -> list[nn.Module]:
         return [self.learner.module(_MODULE)]
@@ -114,14 +129,25 @@ class AlignerPhase(HelperPhase[Take]):
         # Whole clips, so the crops have no length.
         part = Split(batch, 0, len(rows), self.learner.device).part(0, rows)
         tokens, frames = part.token_lengths, part.frame_lengths
+        aligner, width = self.learner.helpers.text_aligner, self._recipe.diagonal_width
+        heard, logits = aligner.listen(part.mel, part.draws)
+        paths, guide = find_guide(logits, frames, part.tokens, tokens, width)
+        # The step that has read only the start token looks at the opening silence too.
+        guide = torch.cat([guide[:, :1], guide], dim=1)
+        lead = guide if aligner.training else None
         read = hide_tokens(part.tokens, tokens, part.draws)
-        heard = self.learner.helpers.text_aligner(part.mel, frames, read, tokens, part.draws)
-        width = self._recipe.diagonal_width
+        real = step_mask(frames, heard.shape[1], heard.device)
+        spelt = aligner.speller(heard, real, read, tokens, part.draws.at("speller"), lead)
+        result = Recognition(logits, *spelt)
         terms = {
-            "ctc": recognition_loss(heard.frame_logits, frames, part.tokens, tokens),
-            "transcription": transcription_loss(heard.token_logits, part.tokens, tokens),
-            "diagonal": diagonal_loss(heard.soft_alignment(tokens), tokens, frames, width),
+            "ctc": recognition_loss(logits, frames, part.tokens, tokens),
+            "transcription": transcription_loss(result.token_logits, part.tokens, tokens),
+            "paths": paths,
+            "diagonal": diagonal_loss(result.soft_alignment(tokens), tokens, frames, width),
         }
+        # Unled, a slip of a few frames costs as much as being lost, so it cannot rank weights.
+        if lead is not None:
+            terms["guide"] = guide_loss(result.attention, lead, [n + 1 for n in tokens])
         return {name: getattr(self._recipe.weights, name) * term for name, term in terms.items()}
 
 
