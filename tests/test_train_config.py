@@ -14,6 +14,7 @@ from tiny_original import whole_model, write_checkpoint
 
 import leantts
 from leantts.catalog.folder import read_model
+from leantts.config import override
 from leantts.convert.config_writing import aligner_config, bert_config
 from leantts.convert.original_config import read_original_config, sizes_from_config
 from leantts.convert.whole_checkpoint import export_checkpoint
@@ -25,6 +26,7 @@ from leantts.recipes.original_config.file import ConfigFile
 from leantts.recipes.original_config.job import read_job
 from leantts.recipes.original_config.keys import KEYS
 from leantts.recipes.published.course import PublishedCourse
+from leantts.recipes.published.settings import Recipe
 
 PHASES = ("reconstruct", "adversarial", "prosody", "diffusion", "joint")
 FIRST_STAGE = [("decoder", {"state": {0: {"step": 1}}})]
@@ -234,6 +236,13 @@ def test_sigma_data_is_fixed_only_when_it_is_not_estimated(write):
     assert job.changes["diffusion.sigma_data"] == 0.4
     job = read_job(write(TUNING, **{f"{dist}.sigma_data": math.nan}))
     assert "diffusion.sigma_data" not in job.changes
+
+
+def test_numbers_in_quotation_marks_mean_the_same(write):
+    quoted = {key: str(value) for key, value in keys_of(TUNING).items() if type(value) is int}
+    jobs = [read_job(write(TUNING, **changes)) for changes in ({}, quoted)]
+    plain, read = (override(Recipe(), job.changes) for job in jobs)
+    assert read == plain
 
 
 def test_an_unknown_key_is_reported_with_the_likely_one(write, caplog):

@@ -133,7 +133,7 @@ def sizes_from_config(
     configs are where it says.
     """
     for key, fixed in FIXED_VALUES.items():
-        if (value := value_at(config, key)) not in (None, fixed):
+        if (value := value_at(config, key)) not in (None, fixed, str(fixed)):
             raise LeanTTSError(
                 f"{origin} has {key}: {value}, but StyleTTS 2's features are defined for {fixed}. "
                 f"Set it to {fixed}; recordings at any rate are resampled."

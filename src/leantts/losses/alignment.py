@@ -35,17 +35,17 @@ def recognition_loss(
         # CTC has no meta kernel. This holds a lattice of the same size.
         lattice = chances[..., :1].expand(-1, -1, 2 * tokens.shape[1]).exp()
         return lattice.sum((1, 2))
-    spoken = [length - 2 for length in lengths]
+    spoken = torch.tensor(lengths) - 2
     losses = F.ctc_loss(
         chances.transpose(0, 1),
         tokens[:, 1:],
-        tuple(frame_lengths),
-        tuple(spoken),
+        torch.tensor(frame_lengths),
+        spoken,
         reduction="none",
         # Repeated tokens need a blank between them, for which a fast clip may have no frame.
         zero_infinity=True,
     )
-    return losses / torch.tensor(spoken, device=losses.device)
+    return losses / spoken.to(losses.device)
 
 
 def diagonal_distance(

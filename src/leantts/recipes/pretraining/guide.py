@@ -47,7 +47,7 @@ def find_guide(
     positions = torch.arange(1, steps + 1, device=device).expand(batch, -1)
     with torch.enable_grad():
         probe = lattice.detach().requires_grad_()
-        sizes = tuple(frame_lengths), tuple(lengths)
+        sizes = torch.tensor(frame_lengths), torch.tensor(lengths)
         losses = F.ctc_loss(probe.transpose(0, 1), positions, *sizes, reduction="none")
         (slope,) = torch.autograd.grad(losses.sum(), probe)
     # torch gives the gradient behind the softmax: each chance less its share of the paths.
