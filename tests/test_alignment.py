@@ -41,6 +41,8 @@ def test_pitch_is_found_and_bridges_a_pause(hz):
 
 def test_level_and_lead_in_make_no_difference():
     def recording(gain, silence):
-        return standardize(np.pad(gain * hum(1, 200, 24000), round(silence * 24000)), 24000)
+        return standardize(
+            np.pad(gain * hum(1, 200, 24000), round(silence * 24000)), 24000, level=-24
+        )
 
     np.testing.assert_allclose(recording(0.05, 3.0), recording(1.0, 0.2), atol=1e-3)

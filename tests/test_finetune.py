@@ -9,7 +9,9 @@ import torch
 from tiny import CLIPS, hum, tiny_model
 
 import leantts
+from leantts.audio.shaping import speech_level
 from leantts.catalog.folder import read_model
+from leantts.data.features import Features
 from leantts.data.prepare import open_source
 from leantts.recipes.corpus import gather
 from leantts.recipes.quick.alignment import WarpAligner
@@ -124,19 +126,38 @@ def test_the_shortest_time_still_runs_every_phase(recordings, tiny_base, tmp_pat
 
 
 def test_alignment_stops_when_there_is_enough_and_is_cached(recordings, monkeypatch):
-    clips = open_source(recordings).clips
+    dataset = open_source(recordings)
     for limit in ({"until": 0}, {"enough": 1}):
-        corpus = gather(clips, WarpExtractor(tiny_model(), torch.zeros(8), "en-us"), **limit)
+        corpus = gather(
+            dataset.clips, WarpExtractor(tiny_model(), torch.zeros(8), dataset), **limit
+        )
         assert [example.clip.speaker for example in corpus.training] == ["ann", "bob"]
         assert len(corpus.validation) == 1
         monkeypatch.setattr(WarpAligner, "align", lambda *_: pytest.fail("not from the cache"))
 
 
+def test_a_speakers_clips_come_to_their_usual_level_within_bounds(tmp_path):
+    gains = {"ann": (0.7, 1, 1.5), "bob": (0.02, 0.03), "cy": (2.5,)}
+    lines = []
+    for speaker, each in gains.items():
+        for gain in each:
+            soundfile.write(tmp_path / f"{gain}.wav", gain * hum(1.5, 150, 16000), 16000)
+            lines.append(f"{gain}.wav|Good morning to you.|{speaker}\n")
+    (tmp_path / "list.txt").write_text("".join(lines))
+    dataset = open_source(tmp_path / "list.txt")
+    extractor = WarpExtractor(tiny_model(), torch.zeros(8), dataset)
+    waves = (Features.read(extractor.features_file(clip)).wave for clip in dataset.clips)
+    usual = round(speech_level(hum(1.5, 150, 16000), 16000))
+    levels = [speech_level(wave.numpy(), 24000) for wave in waves]
+    assert levels == pytest.approx([usual] * 3 + [-29] * 2 + [-18], abs=0.2)
+
+
 def test_another_base_does_not_get_this_ones_features(recordings):
-    clip, other = open_source(recordings).clips[0], tiny_model()
+    dataset, other = open_source(recordings), tiny_model()
+    clip = dataset.clips[0]
     other.network.predictor.duration_output.bias.data += 1
     files = {
-        WarpExtractor(m, torch.zeros(8), "en-us").features_file(clip) for m in (tiny_model(), other)
+        WarpExtractor(m, torch.zeros(8), dataset).features_file(clip) for m in (tiny_model(), other)
     }
     assert len(files) == 2
 

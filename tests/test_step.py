@@ -22,9 +22,8 @@ each_phase = pytest.mark.parametrize("kind", [ProsodyPhase, TimbrePhase])
 
 @pytest.fixture(scope="module")
 def corpus(recordings):
-    return gather(
-        open_source(recordings).clips, WarpExtractor(tiny_model(), torch.ones(8), "en-us")
-    )
+    dataset = open_source(recordings)
+    return gather(dataset.clips, WarpExtractor(tiny_model(), torch.ones(8), dataset))
 
 
 def make(kind, corpus, *, batch=5, seed=0, shadow=False):

@@ -50,6 +50,10 @@ class Extractor(ABC):
     def compute(self, clip: Clip, tokens: Tensor) -> Features:
         """Raises `MismatchError` for a clip that cannot be used."""
 
+    def context(self, clip: Clip) -> object:
+        """Whatever else the clip's features depend on."""
+        return None
+
     def features_file(self, clip: Clip) -> Path:
         """Where the clip's `Features` are, computed now if they are not in the cache."""
         phonemes = phonemes_of(clip, self._language, self._card)
@@ -58,7 +62,7 @@ class Extractor(ABC):
         limit = self._card.architecture.bert.max_tokens - 2
         if not 0 < len(ids) <= limit:
             raise MismatchError(f"it has {len(ids)} phonemes, and the model takes 1 to {limit}")
-        path = self._folder / f"{seed_of(clip.id, ids):016x}.safetensors"
+        path = self._folder / f"{seed_of(clip.id, ids, self.context(clip)):016x}.safetensors"
         if not path.exists():
             self.compute(clip, torch.tensor([BOUNDARY_TOKEN, *ids, BOUNDARY_TOKEN])).save(path)
         return path

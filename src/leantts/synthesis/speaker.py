@@ -186,7 +186,9 @@ class Speaker:
             delivery = Delivery.published(self._card.architecture, self._habits == "multi-speaker")
         wave = delivery.speak(self._network, tokens, style, speed, draws)
         rate = self._card.audio.sample_rate
-        return Speech(fade_ends(wave.clamp(-1, 1).cpu().numpy(), rate), rate)
+        # A sentence that would clip is turned down as a whole, which does not distort it.
+        wave = wave / wave.abs().max().clamp(min=1)
+        return Speech(fade_ends(wave.cpu().numpy(), rate), rate)
 
 
 def load(model: str | Path = DEFAULT_MODEL, *, device: str = "auto") -> Speaker:

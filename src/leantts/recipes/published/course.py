@@ -109,7 +109,7 @@ class PublishedCourse(Course):
     def extractor(self) -> Extractor:
         learner, language = self.learner, self.dataset.language
         if learner.learns_styles:
-            return WarpExtractor(self._model, learner.learned_styles([0])[0].detach(), language)
+            return WarpExtractor(self._model, learner.learned_styles([0])[0].detach(), self.dataset)
         trained = "pitch_extractor" not in learner.card.untrained
         return PlainExtractor(
             learner.card, language, learner.helpers.pitch_extractor if trained else None

@@ -1,5 +1,6 @@
 """Setting up `quick` and `voice`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,6 @@ from torch import Tensor
 
 from leantts.audio.io import read_audio, resample
 from leantts.audio.mel import SAMPLE_RATE, model_mel
-from leantts.audio.shaping import standardize
 from leantts.catalog.folder import Model
 from leantts.catalog.voices import find_voice
 from leantts.config import override
@@ -50,7 +50,7 @@ class QuickCourse(Course):
 
     def extractor(self) -> Extractor:
         style = self.learner.learned_styles([0])[0].detach()
-        return WarpExtractor(self._base, style, self.dataset.language)
+        return WarpExtractor(self._base, style, self.dataset)
 
     def default_steps(self) -> int:
         return _DEFAULT_STEPS
@@ -68,11 +68,11 @@ def starting_styles(base: Model, dataset: Dataset, start_voice: str | None) -> d
         start = start_voice or (name if name in base.card.voices else None)
         if start is None and base.support is not None and "style_encoder" in base.support:
             clip = max((c for c in dataset.clips if c.speaker == name), key=lambda c: c.seconds)
-            samples = standardize(resample(*read_audio(clip.audio), SAMPLE_RATE), SAMPLE_RATE)
+            samples = resample(*read_audio(clip.audio), SAMPLE_RATE)
             with torch.no_grad():
-                # Twice over, since the encoders need most of a second.
+                # Repeated if need be, since the encoders need most of a second.
                 styles[name] = base.support.style_of(
-                    model_mel(torch.from_numpy(samples).repeat(1, 2))
+                    model_mel(torch.from_numpy(samples).repeat(1, math.ceil(1 / clip.seconds)))
                 )[0]
         else:
             styles[name] = find_voice(base.card, start).style_for(_TYPICAL_PHONEMES)
