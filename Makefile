@@ -48,7 +48,7 @@ demo: install
 	echo "To say more: $(BIN)/leantts say \"Hello again.\" --model $$run -o hello.wav"
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -62,7 +62,7 @@ def gather(
     validation = list(islice(usable, _MOST_HELD_OUT))
     most_held_out = len(validation) or max(_FEW_HELD_OUT, min(_MOST_HELD_OUT, len(clips) // 100))
     began = time.monotonic()
-    with progress_bar("Aligning") as bar:
+    with progress_bar("Preparing features") as bar:
         for done, clip in enumerate(ordered):
             by_time = (time.monotonic() - began) / max(until - began, 1e-3)
             progress = max(done / len(ordered), len(training) / enough, by_time)

@@ -19,7 +19,9 @@ S = TypeVar("S", bound=Settings)
 
 def write_document(path: Path, document: Settings) -> None:
     with atomic_file(path) as draft:
-        draft.write_text(document.model_dump_json(indent=1, exclude_none=True) + "\n", encoding="utf-8")
+        draft.write_text(
+            document.model_dump_json(indent=1, exclude_none=True) + "\n", encoding="utf-8"
+        )
 
 
 def read_document(path: Path, kind: type[S]) -> S:

@@ -83,7 +83,8 @@ class Trainer:
     ) -> bool:
         """One phase. Returns whether its last weights were its best."""
         clock, run = self._schedule.clock, self._run
-        first = score = sum(self._validate(phase).values())
+        at_start = self._validate(phase)
+        first = score = sum(at_start.values())
         best = first if phase.keeps_best else math.inf
         if not run.best.exists():
             self._save(run.best)
@@ -95,6 +96,8 @@ class Trainer:
             line = self._step(phase, plan, optimizer)
             line["seconds"] = round(clock() - began, 3)
             longest_step = max(longest_step if done else 0.0, clock() - began)
+            if not done:
+                line["validation_before"] = _as_json(at_start)
             done += 1
             # One more step, the last validation and its two saves must still fit.
             progress = stint.progress(done, reserve=longest_step + 1.5 * closing_seconds)

@@ -145,7 +145,7 @@ class PublishedPhase(Phase[Take]):
             scene = compose(learner, self._lesson, part, Choices())
             fake = learner.network.decoder(scene.text, *scene.curves, scene.style, part.draws)
             real = part.recordings()
-            terms = {
+            terms: dict[str, Tensor] = {
                 name: scene.losses[name][0]
                 for name in ("duration", "pitch")
                 if name in scene.losses

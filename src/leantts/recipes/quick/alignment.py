@@ -12,6 +12,7 @@ from leantts.catalog.folder import Model
 from leantts.models.styletts2.model import BOUNDARY_TOKEN, Performance
 from leantts.models.styletts2.source import VOICED_ABOVE_HZ
 from leantts.recipes.extraction import MismatchError
+from leantts.runtime.draws import Draws
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
 
@@ -67,7 +68,8 @@ class WarpAligner:
             tokens = torch.tensor([BOUNDARY_TOKEN, *ids, BOUNDARY_TOKEN], device=self._style.device)
             performance = self._network.perform(tokens, self._style)
             inputs.append(self._trunk(performance))
-            mels.append(model_mel(self._network.render(performance, self._style))[:, :-1].T.cpu())
+            wave = self._network.render(performance, self._style, Draws((0,)))
+            mels.append(model_mel(wave)[:, :-1].T.cpu())
         x, y = torch.cat(inputs), torch.cat(mels).double()
         penalty = _RIDGE * len(x) * x.var(0) + 1e-6
         return torch.linalg.solve(x.T @ x + penalty.diag(), x.T @ y)

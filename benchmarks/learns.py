@@ -1,0 +1,112 @@
+"""Train a small StyleTTS 2 from nothing, and plot its validation losses and its alignment.
+
+    python benchmarks/learns.py RECORDINGS OUT
+
+It needs matplotlib. The model is far too small, and the run far too short, to speak well.
+"""
+
+import json
+import logging
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import torch
+
+import leantts
+from leantts.audio.mel import model_mel
+from leantts.catalog.folder import read_model, save_model
+from leantts.data.features import Features
+from leantts.data.prepare import open_source
+from leantts.models.styletts2.architecture import Architecture, BertSizes, DecoderSizes
+from leantts.models.styletts2.support_sizes import TINY
+from leantts.recipes.equipment import new_model
+from leantts.recipes.published.extraction import PlainExtractor
+
+SIZES = Architecture(
+    hidden=64,
+    layers=2,
+    style=16,
+    bert=BertSizes(embedding=32, hidden=64, heads=2, feed_forward=128, layers=2),
+    decoder=DecoderSizes(trunk=96, text_skip=16, channels=64, kernels=(3,), dilations=(1, 3)),
+)
+SUPPORT = TINY.model_copy(
+    update={
+        "style_channels": 4,
+        "style_max_channels": 32,
+        "aligner_channels": 64,
+        "aligner_layers": 1,
+        "aligner_embedding": 32,
+        "aligner_location_filters": 8,
+    }
+)
+# Ten times the published rates, and no SLM loss, so that minutes of a CPU show the trend.
+HASTE = {"rates.general": 1e-3, "rates.bert": 1e-4, "rates.acoustic": 1e-4, "weights.slm": 0}
+COMMON = {"batch": 2, "crop": 1.5, "slm": "facebook/wav2vec2-base-960h"}
+RUNS = {
+    "aligner": {"steps": 600, "batch": 2},
+    "stage1": {
+        **COMMON,
+        "steps": 200,
+        "overrides": {**HASTE, "epochs.reconstruct": 3, "epochs.adversarial": 1},
+    },
+    "stage2": {
+        **COMMON,
+        "steps": 200,
+        "overrides": {
+            **HASTE,
+            "epochs.prosody": 42,
+            "epochs.diffusion": 6,
+            "epochs.joint": 2,
+            "slm_step.shortest": 1.5,
+            "slm_step.longest": 1.5,
+        },
+    },
+}
+
+
+def plot_losses(axes, run: Path, term: str) -> None:
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    points = [(0, lines[0]["validation_before"][term])]
+    points += [(line["step"], line["validation"][term]) for line in lines if "validation" in line]
+    axes.plot(*zip(*points, strict=True), marker="o")
+    axes.set(title=f"{run.name}: validation {term}", xlabel="step")
+    print(run.name, term, *(f"{step}: {value:.3f}" for step, value in points), sep=", ")
+
+
+@torch.no_grad()
+def plot_alignments(all_axes, run: Path, source: str) -> None:
+    model = read_model(run / "last")
+    held_out = json.loads((run / "run.json").read_text())["validation_clips"]
+    clips = [clip for clip in open_source(source).clips if clip.id in held_out]
+    for axes, clip in zip(all_axes, clips, strict=False):
+        features = Features.read(PlainExtractor(model.card, "en-us", None).features_file(clip))
+        mel, tokens = model_mel(features.wave)[None, :, :-1], features.tokens
+        heard = model.support.text_aligner(mel, [features.frames], tokens[None], [len(tokens)])
+        attention = heard.soft_alignment(None)[0]
+        axes.imshow(attention, origin="lower", aspect="auto")
+        axes.set(title="attention on a held-out clip", xlabel="frame", ylabel="token")
+        peaks = attention.argmax(1) / features.frames
+        distance = (peaks - torch.linspace(0, 1, len(tokens))).abs().mean()
+        print(f"attention peaks lie {distance:.1%} of the clip from the diagonal")
+
+
+def main(source: str, out: str) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    folder = Path(out)
+    base = folder / "start"
+    save_model(new_model(SIZES, SUPPORT, seed=0), base)
+    for recipe, options in RUNS.items():
+        if not (folder / recipe).exists():
+            leantts.train(source, folder / recipe, recipe=recipe, base=base, **options)
+        base = folder / recipe
+    figure, (top, bottom) = plt.subplots(2, 4, figsize=(16, 8), layout="constrained")
+    plot_losses(top[0], folder / "stage1", "mel")
+    for axes, term in zip(top[1:], ("mel", "duration", "pitch"), strict=True):
+        plot_losses(axes, folder / "stage2", term)
+    plot_alignments(bottom, folder / "stage2", source)
+    figure.savefig(folder / "learns.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
