@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 import soundfile
@@ -18,6 +19,10 @@ def test_help_does_not_import_torch():
         [sys.executable, "-m", "leantts", "--help"], capture_output=True, check=True
     )
     assert b"finetune" in shown.stdout
+
+
+def test_the_version_is_printed(command):
+    assert command("--version")[:2] == (0, f"leantts {version('leantts')}\n")
 
 
 def test_the_public_names_resolve():
@@ -61,6 +66,8 @@ def test_a_text_file_from_windows_sounds_like_the_text(command, tiny_base, tmp_p
         ("say Hello -o out.wav", "HF_HUB_OFFLINE"),
         ("say Hello -o out.wav --model missing", "no model at missing"),
         ("say Hello -o out.wav --model DATA", "model.json"),
+        ("say Hello -o DATA/0.wav --like DATA/0.wav", "given to --like"),
+        ("say Hello -o out.wav --model BASE --voice ~nobody/x", "plain, other"),
         ("say Hello -o out.xyz", ".xyz"),
         ("say -o out.wav", "nothing to say"),
         ("say -o out.wav --file missing.txt", "missing.txt"),
@@ -77,7 +84,7 @@ def test_a_mendable_mistake_gets_one_message_and_status_2(
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     (tmp_path / "empty.txt").touch()
-    paths = {"DATA": recordings, "BASE": tiny_base}
+    paths = {"DATA": recordings, "DATA/0.wav": recordings / "0.wav", "BASE": tiny_base}
 
     status, output, errors = command(*(paths.get(word, word) for word in arguments.split()))
 

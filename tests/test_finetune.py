@@ -114,9 +114,45 @@ def test_a_phase_with_no_update_fails_the_run(recordings, tiny_base, tmp_path, m
         "losses",
         lambda self, _: {"pitch": self.learner.prosodic_style.sum() * torch.nan},
     )
+    monkeypatch.setattr(ProsodyPhase, "validate", lambda _: {"pitch": 1})
     with pytest.raises(leantts.LeanTTSError, match="prosody phase made no update"):
         leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=5)
     assert metrics(tmp_path / "run")[0]["losses"] == {"pitch": None}
+
+
+def test_a_run_that_diverges_fails_and_saves_nothing_broken(recordings, tiny_base, tmp_path):
+    wild = {"rates.trunk": 1e30}
+    with pytest.raises(leantts.LeanTTSError, match="timbre phase failed"):
+        leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=6, overrides=wild)
+    assert "decoder" not in changed_modules(tmp_path / "run/last")
+
+
+def test_reading_stops_at_its_deadline_with_clips_of_every_speaker(tmp_path, caplog):
+    lines = []
+    for number in range(12):
+        soundfile.write(tmp_path / f"{number}.wav", hum(0.5, 100 + number, 16000), 16000)
+        lines.append(f"{number}.wav|Good morning to you.|{'ann' if number else 'bob'}\n")
+    (tmp_path / "list.txt").write_text("".join(lines))
+    hurried = open_source(tmp_path / "list.txt", until=0)
+    assert sorted(clip.speaker for clip in hurried.clips) == ["ann"] * 3 + ["bob"]
+    assert "no time to read 8" in caplog.text
+    assert len(open_source(tmp_path / "list.txt").clips) == 12
+
+
+def test_a_dataset_keeps_its_language_when_its_index_is_named(recordings, tiny_base, tmp_path):
+    leantts.prepare(recordings, tmp_path / "data", language="en-gb")
+    out = leantts.finetune(
+        tmp_path / "data/dataset.json", tmp_path / "run", base=tiny_base, steps=2
+    )
+    assert read_model(out / "model").card.text.language == "en-gb"
+
+
+def test_too_little_free_memory_is_not_blamed_on_the_flag(
+    recordings, tiny_base, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("leantts.recipes.launch.available_bytes", lambda _: 2**29)
+    with pytest.raises(leantts.LeanTTSError, match="is free: end other programs"):
+        leantts.finetune(recordings, tmp_path / "run", base=tiny_base, memory="4GiB")
 
 
 def test_the_shortest_time_still_runs_every_phase(recordings, tiny_base, tmp_path, caplog):

@@ -13,8 +13,10 @@ from leantts.catalog.resolve import open_model
 from leantts.catalog.voices import find_voice
 from leantts.convert.keys import rename
 from leantts.convert.styletts2_keys import speaking_rules
+from leantts.data.prepare import open_source
 from leantts.evaluation.measures import Transcriber, word_error_rate
 from leantts.recipes.quick.alignment import WarpAligner
+from leantts.recipes.quick.starts import starting_styles
 from leantts.store.hub import download
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
@@ -102,3 +104,13 @@ def test_alignment_finds_the_durations_of_another_voice(model):
     frames_off = (found.cumsum(0) - spoken.durations.cumsum(0)).abs()
     assert np.median(frames_off) <= 1
     assert frames_off.float().mean() < 1.5
+
+
+def test_a_low_voice_starts_from_a_mans_style_and_a_high_one_from_the_built_in(model):
+    starts = starting_styles(model, open_source(shared("speech/multi")), None)
+    built_in = find_voice(model.card, None).style_for(1)
+    from_built_in = {name for name, style in starts.items() if torch.equal(style, built_in)}
+    assert from_built_in == {"p225", "p228"}
+    with torch.no_grad():
+        pitch = model.network.perform(tokens_of(model, "How are you today?"), starts["p226"]).pitch
+    assert 80 < pitch[pitch > 50].median() < 160

@@ -120,7 +120,7 @@ def test_transcripts_may_lie_beside_their_audio(voice, tmp_path):
 def test_ipa_transcripts_are_detected_unless_overridden(voice, tmp_path):
     (voice / "list.txt").write_text("a|həlˈoʊ .|0\na|ðə|0\nb|jˈɛs , sˌɜː|0\nb|ɡˈʊd|0", "utf-8")
     assert [clip.phonemized for clip in open_source(voice).clips] == [True] * 4
-    prepare(voice, tmp_path / "out", phonemized=False)
+    prepare(voice, tmp_path / "out", phonemes=False)
     assert [clip.phonemized for clip in open_source(tmp_path / "out").clips] == [False] * 4
 
 

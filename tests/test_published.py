@@ -139,6 +139,17 @@ def test_a_base_without_encoders_hears_its_critics_only_after_their_warm_up(
     assert updated(second) == later
 
 
+def test_an_slm_step_that_never_succeeds_fails_the_run(lists, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "leantts.recipes.published.slm_step.least_squares_generator_loss",
+        lambda logits: logits.mean(1) * torch.nan,
+    )
+    joint_alone = {**SHORT["overrides"], "epochs.prosody": 0, "epochs.diffusion": 0}
+    options = {"recipe": "full", "arch": "tiny", "batch": 1, "crop": 1, "steps": 1}
+    with pytest.raises(leantts.LeanTTSError, match="none of its steps was made in full"):
+        leantts.train(lists["one"], tmp_path / "run", overrides=joint_alone, **options)
+
+
 def test_a_new_model_takes_in_the_symbols_of_its_language(recordings, tmp_path):
     (tmp_path / "list.txt").write_text(f"{recordings}/0.wav|Un bon vin blanc.\n")
     run = leantts.train(

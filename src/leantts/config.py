@@ -18,7 +18,9 @@ _POWERS = {"m": 2, "g": 3, "t": 4}
 class Settings(BaseModel):
     """Immutable settings that refuse a misspelt key."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
 
 
 S = TypeVar("S", bound=Settings)
@@ -32,10 +34,10 @@ def describe(error: ValidationError) -> str:
     )
 
 
-def parse_size(size: str | int) -> int:
+def parse_size(size: str | float) -> int:
     """Bytes in `size`: a count, or text such as 6GiB. GB is decimal; GiB and G are binary."""
-    if isinstance(size, int):
-        return size
+    if not isinstance(size, str):
+        return int(size)
     match = _SIZE.fullmatch(size.strip())
     if not match:
         raise LeanTTSError(f"Cannot read {size!r} as an amount of memory. Write it like 4.5GiB.")

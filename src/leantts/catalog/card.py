@@ -48,8 +48,9 @@ class Card(Settings):
     text: TextSettings
     audio: AudioSettings = AudioSettings()
     symbols: tuple[str, ...]
-    # Style vectors by name. The first is the default.
+    # Style vectors by name. The first is the default, unless `default_voice` names another.
     voices: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    default_voice: str | None = None
     support: SupportCard | None = None
     # Modules that still have their random first weights, and must not feed the others.
     untrained: tuple[str, ...] = ()
@@ -66,6 +67,14 @@ class Card(Settings):
         for name, style in self.voices.items():
             if len(style) != 2 * self.architecture.style:
                 raise ValueError(f"voice {name!r} needs {2 * self.architecture.style} values")
+        return self
+
+    @model_validator(mode="after")
+    def _put_default_voice_first(self) -> Self:
+        if (name := self.default_voice) is not None:
+            if name not in self.voices:
+                raise ValueError(f"the default voice {name!r} is not among the voices")
+            object.__setattr__(self, "voices", {name: self.voices[name], **self.voices})
         return self
 
     @model_validator(mode="after")

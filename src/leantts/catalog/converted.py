@@ -11,6 +11,9 @@ from leantts.store.cache import cache_folder
 
 logger = logging.getLogger(__name__)
 
+# Raise it whenever a conversion would come out differently, so that old ones are not used.
+_CONVERTER = 1
+
 
 def stamp(path: Path) -> tuple[str, int, int]:
     """Changes when the file does."""
@@ -22,7 +25,7 @@ def open_converted(
     path: Path, kind: str, inputs: object, convert: Callable[[], Model], wanted: Collection[str]
 ) -> Model:
     """What `convert` makes of `path`. `inputs` stands for all else that the result depends on."""
-    folder = cache_folder("models") / f"{kind}-{seed_of(*stamp(path), inputs):016x}"
+    folder = cache_folder("models") / f"{kind}-{seed_of(_CONVERTER, *stamp(path), inputs):016x}"
     if not (folder / CARD_FILE).exists():
         save_model(convert(), folder)
         logger.info("Converted %s, and kept the result for the next time.", path.name)

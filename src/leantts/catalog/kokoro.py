@@ -1,6 +1,7 @@
 """Kokoro-82M (hexgrad, Apache-2.0) as a base."""
 
 import json
+import logging
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +12,14 @@ from leantts.catalog.card import KOKORO_NAME, Base, Card, TextSettings
 from leantts.catalog.converted import open_converted
 from leantts.catalog.folder import Model
 from leantts.convert.checkpoint import flatten_modules, import_speaking_modules, read_torch_file
+from leantts.errors import LeanTTSError
+from leantts.models.styletts2.architecture import ISTFTNET
 from leantts.text.symbols import KOKORO_SYMBOLS
+
+logger = logging.getLogger(__name__)
+
+# The mean magnitude of v1.0's text embedding, which tells it from other models of its shape.
+_EMBEDDING_SIZE = 0.8149
 
 KOKORO = Base(name=KOKORO_NAME, licence="Apache-2.0")
 ONNX_REPO = "onnx-community/Kokoro-82M-v1.0-ONNX"
@@ -25,6 +33,17 @@ def built_in_voices() -> str:
 
 def kokoro_from_tensors(tensors: Mapping[str, Tensor], origin: str) -> Model:
     network = import_speaking_modules(tensors, origin)
+    if network.architecture != ISTFTNET:
+        raise LeanTTSError(
+            f"{origin} has only the speaking modules, like Kokoro, but not Kokoro's decoder. "
+            "Use the whole StyleTTS 2 checkpoint that it was cut from."
+        )
+    if abs(network.text_encoder.symbols.weight.abs().mean() / _EMBEDDING_SIZE - 1) > 0.001:
+        logger.warning(
+            "%s is not Kokoro-82M v1.0, but is taken to descend from it: to have its symbols, "
+            "its phonemes and its licence. If it does not, it will speak nonsense.",
+            origin,
+        )
     card = Card(
         base=KOKORO,
         architecture=network.architecture,

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def find_voice(card: Card, wanted: str | Path | None) -> Voice:
     if wanted is None and not card.voices:
         raise LeanTTSError(f"No voice was named. {_own_voices(card)}")
     wanted = next(iter(card.voices)) if wanted is None else str(wanted)
-    if wanted in card.voices or Path(wanted).expanduser().is_file():
+    if wanted in card.voices or _as_path(wanted).is_file():
         return Voice(_single(card, wanted))
     parts = [_weighted(part.strip()) for part in wanted.split(",")]
     total = sum(weight for _, weight in parts)
@@ -51,6 +52,11 @@ def _own_voices(card: Card) -> str:
     return "This model has no stored voice. Give a recording of one with --like AUDIO."
 
 
+def _as_path(name: str) -> Path:
+    # Path.expanduser raises for a name that merely starts with a tilde.
+    return Path(expanduser(name))  # noqa: PTH111
+
+
 def _weighted(part: str) -> tuple[str, float]:
     match = re.fullmatch(r"(.+?)\s*:\s*(\d+\.?\d*|\.\d+)", part)
     return (match[1], float(match[2])) if match else (part, 1.0)
@@ -59,15 +65,15 @@ def _weighted(part: str) -> tuple[str, float]:
 def _single(card: Card, name: str) -> Tensor:
     if name in card.voices:
         return torch.tensor([card.voices[name]])
-    path = Path(name).expanduser()
-    if not path.is_file() and card.base == KOKORO and _KOKORO_NAME.fullmatch(name):
+    path = _as_path(name)
+    if not path.is_file() and card.base.name == KOKORO.name and _KOKORO_NAME.fullmatch(name):
         try:
             path = download(ONNX_REPO, f"voices/{name}.bin")
         except LeanTTSError as error:
             raise LeanTTSError(f"{error} If you have {name}.bin, give its path.") from error
     if not path.is_file():
         raise LeanTTSError(f"There is no voice or voice file {name!r}. {_own_voices(card)}")
-    if card.base != KOKORO:
+    if card.base.name != KOKORO.name:
         raise LeanTTSError(
             f"Voice files are read as Kokoro's, but this model descends from {card.base.name}. "
             f"{_own_voices(card)}"

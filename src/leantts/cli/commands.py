@@ -1,5 +1,8 @@
 """The list of commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from leantts.cli import files, speaking, training
@@ -11,6 +14,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"leantts {version('leantts')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
 
 app.command()(speaking.say)
 app.command()(training.prepare)

@@ -19,7 +19,7 @@ def import_(
     """Turn another project's file into a model folder."""
     from leantts.catalog.importing import import_model
 
-    card = import_model(file, out, config).card
+    card = import_model(file.expanduser(), out.expanduser(), config).card
     facts = [card.architecture.decoder.kind, f"{card.architecture.symbols} symbols"]
     if card.support is None:
         facts.insert(0, "Kokoro")
@@ -44,4 +44,4 @@ def export(
 
     from leantts.catalog.exporting import export_styletts2
 
-    print(f"Wrote {export_styletts2(model, out)} and its config.yml.")
+    print(f"Wrote {export_styletts2(model, out.expanduser())} and its config.yml.")

@@ -46,6 +46,8 @@ def say(
 
     words = _text_to_say(text, file, language)
     check_writable(out)
+    if like is not None and like.exists() and out.exists() and out.samefile(like):
+        raise LeanTTSError(f"{out} is the recording given to --like. Choose another file for -o.")
 
     from leantts.synthesis.speaker import load
 

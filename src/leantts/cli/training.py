@@ -33,7 +33,7 @@ def prepare(
     """Check recordings and transcripts, and store them as a dataset for any model."""
     from leantts.data.prepare import prepare
 
-    result = prepare(source, out, language=language, phonemized=phonemes)
+    result = prepare(source, out, language=language, phonemes=phonemes)
     if as_json:
         print(json.dumps(asdict(result)))
         return

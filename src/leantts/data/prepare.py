@@ -2,7 +2,11 @@
 
 import hashlib
 import logging
+import math
+import random
 import re
+import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,6 +43,7 @@ MAX_CHARACTERS = 600
 MIN_RATE, MAX_RATE = 8_000, 192_000
 _SILENT_SWING = 1e-3  # Peak to peak: -66 dBFS, below any speech that a microphone has caught.
 _REJECTIONS_SHOWN = 20
+_FEWEST_PER_SPEAKER = 3
 _FINGERPRINT_NAME = "source.sha256"
 
 
@@ -57,11 +62,11 @@ def prepare(
     out: str | Path,
     *,
     language: str | None = None,
-    phonemized: bool | None = None,
+    phonemes: bool | None = None,
 ) -> Preparation:
     """Turn a list or a folder of recordings into a dataset at `out`, for any model.
 
-    `language` is an espeak code, by default "en-us". `phonemized` says whether the transcripts
+    `language` is an espeak code, by default "en-us". `phonemes` says whether the transcripts
     are IPA already, which is otherwise detected. The originals are only read, and nothing but
     an earlier dataset is replaced.
     """
@@ -75,7 +80,7 @@ def prepare(
         language = canonical_language(language or DEFAULT_LANGUAGE)
         items = read_source(source, language)
     _check_replaceable(out, items)
-    _write(source, items, out, language, phonemized)
+    _write(source, items, out, language, phonemes)
     dataset, rejected = read_dataset(out)
     return Preparation(
         clips=len(dataset.clips),
@@ -85,28 +90,40 @@ def prepare(
     )
 
 
+def require_source(source: str | Path) -> None:
+    """Refuse a missing or empty source at once, before a model is fetched for it."""
+    path = _source_path(source)
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        read_source(path, DEFAULT_LANGUAGE)
+
+
 def open_source(
-    source: str | Path, language: str | None = None, root: Path | None = None
+    source: str | Path,
+    language: str | None = None,
+    root: Path | None = None,
+    *,
+    default_language: str = DEFAULT_LANGUAGE,
+    until: float = math.inf,
 ) -> Dataset:
     """A prepared dataset, or a list or folder prepared into the cache when it has changed.
 
-    Without `language`, a dataset keeps its own and anything else is "en-us". The paths of a list
-    start from `root`, or else from its own folder.
+    Without `language`, a dataset keeps its own and anything else is in `default_language`. The
+    paths of a list start from `root`, or else from its own folder. If `time.monotonic()` reaches
+    `until`, the result is a fair sample of the clips.
     """
     source = _source_path(source)
     if is_dataset(source):
         dataset, _ = read_dataset(source)
         return replace(dataset, language=canonical_language(language)) if language else dataset
 
-    language = canonical_language(language or DEFAULT_LANGUAGE)
+    language = canonical_language(language or default_language)
     items = read_source(source, language, root)
     # One folder for each source, so that editing a list does not fill the cache with copies.
     name = hashlib.sha256(bytes(source.resolve())).hexdigest()[:20]
     folder = cache_folder("datasets") / name
     fingerprint = _fingerprint(items)
     cached = _cached(folder, fingerprint)
-    if cached is None:
-        _write(source, items, folder, language, None)
+    if cached is None and _write(source, items, folder, language, None, until):
         (folder / _FINGERPRINT_NAME).write_text(fingerprint)
     dataset, rejected = cached or read_dataset(folder)
     for line in _report(rejected):
@@ -160,7 +177,9 @@ def _write(
     out: Path,
     language: str,
     phonemized: bool | None,
-) -> None:
+    until: float = math.inf,
+) -> bool:
+    """Returns whether there was time for every item."""
     texts = [item.text for item in items if isinstance(item, Entry)]
     # A short line may show no sign of being IPA, so its neighbours speak for it.
     mostly_ipa = 2 * sum(map(looks_like_ipa, texts)) > len(texts)
@@ -172,16 +191,24 @@ def _write(
 
     clips: dict[str, Clip] = {}
     rejected: list[Rejection] = []
+    kept: Counter[str] = Counter()
+    passed_over = 0
+    if until < math.inf:
+        items = random.Random(0).sample(items, len(items))
     try:
         with atomic_folder(out) as draft:
             for item in track(items, "Preparing clips"):
                 if isinstance(item, Rejection):
                     rejected.append(item)
+                elif kept[item.speaker] >= _FEWEST_PER_SPEAKER and time.monotonic() > until:
+                    passed_over += 1
                 elif isinstance(clip := _store(item, draft, is_ipa(item.text)), str):
                     rejected.append(Rejection(item.file, item.line, clip))
                 elif clips.setdefault(clip.id, clip) is not clip:
                     reason = "It repeats an earlier clip and its text. Remove one of them."
                     rejected.append(Rejection(item.file, item.line, reason))
+                else:
+                    kept[clip.speaker] += 1
             if not clips:
                 problems = "\n  ".join(_report(rejected))
                 raise LeanTTSError(f"No clip in {source} can be used:\n  {problems}")
@@ -192,6 +219,13 @@ def _write(
         ) from error
     if in_ipa := sum(clip.phonemized for clip in clips.values()):
         logger.info("%d of %d transcripts are taken to be IPA already.", in_ipa, len(clips))
+    if passed_over:
+        logger.warning(
+            "There was no time to read %d of the recordings. Run `leantts prepare` first, and "
+            "train on its dataset, to draw on all of them.",
+            passed_over,
+        )
+    return not passed_over
 
 
 def _store(entry: Entry, folder: Path, phonemized: bool) -> Clip | str:

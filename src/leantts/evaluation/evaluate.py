@@ -7,7 +7,7 @@ from statistics import fmean
 from leantts.audio.io import read_audio
 from leantts.catalog.card import Card
 from leantts.catalog.resolve import open_model
-from leantts.data.dataset import Dataset, is_dataset
+from leantts.data.dataset import Dataset
 from leantts.data.prepare import open_source
 from leantts.evaluation.extra import PACKAGES, require
 from leantts.evaluation.measures import Likeness, Transcriber, quality, word_error_rate
@@ -52,10 +52,8 @@ def evaluate(model: str | Path, source: str | Path) -> Scores:
     for package in PACKAGES:
         require(package)
     opened = open_model(model, STYLE_MODULES)
-    # Only a prepared dataset records its language. Anything else is taken to be in the model's.
-    language = None if is_dataset(Path(source).expanduser()) else opened.card.text.language
-    speaker = Speaker(opened, choose_device("auto"))
-    return score(speaker, opened.card, open_source(source, language))
+    dataset = open_source(source, default_language=opened.card.text.language)
+    return score(Speaker(opened, choose_device("auto")), opened.card, dataset)
 
 
 def score(speaker: Speaker, card: Card, dataset: Dataset) -> Scores:

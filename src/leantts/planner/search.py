@@ -21,6 +21,12 @@ _GPU_FIXED = 0.8 * GIB
 _GPU_FRAGMENTATION = 0.10
 
 
+class NoFitError(LeanTTSError):
+    def __init__(self, message: str, enough_bytes: int) -> None:
+        super().__init__(message)
+        self.enough_bytes = enough_bytes
+
+
 @dataclass(frozen=True)
 class Forecast:
     plan: Plan
@@ -88,9 +94,10 @@ def plan_phases(
     phase, worst = max(zip(phases, forecasts, strict=True), key=lambda pair: pair[1].total_bytes)
     if worst.total_bytes > budget:
         # Rounded up with room to spare, since what the process holds varies a little.
-        enough = format_size(round((worst.total_bytes * 20 // GIB + 2) * GIB / 20))
-        raise LeanTTSError(
+        enough = round((worst.total_bytes * 20 // GIB + 2) * GIB / 20)
+        raise NoFitError(
             f"{format_size(budget)} of memory is too little: the {phase.name} phase needs "
-            f"{format_size(worst.total_bytes)} even on the leanest plan. Give it --memory {enough}."
+            f"{format_size(worst.total_bytes)} even on the leanest plan.",
+            enough,
         )
     return forecasts

@@ -1,14 +1,13 @@
 """`leantts.finetune` and `leantts.train`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from leantts.catalog.folder import Model
 from leantts.catalog.resolve import DEFAULT_MODEL, open_model
-from leantts.data.dataset import Dataset, is_dataset
-from leantts.data.prepare import open_source
+from leantts.data.dataset import Dataset
+from leantts.data.prepare import open_source, require_source
 from leantts.errors import LeanTTSError
 from leantts.recipes.course import Course, speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
@@ -50,10 +49,8 @@ def finetune(
     launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
     if recipe is not None:
         _require_one_of(FINE_TUNING_RECIPES, recipe)
-    dataset = open_source(source, language)
-    model = open_model(base)
+    model, dataset = _open_with_base(source, base, language, launch)
     recipe = recipe or ("full" if has_encoders(model) else "quick")
-    dataset = _in_language_of(model, dataset, source, language)
     course = _course(recipe, model, dataset, _changes(batch, crop, overrides), seed, slm)
     # The course holds what it needs of the base, and the rest can be freed.
     del model
@@ -61,8 +58,8 @@ def finetune(
 
 
 def train(
-    source: str | Path | None,
-    out: str | Path,
+    source: str | Path | None = None,
+    out: str | Path | None = None,
     *,
     recipe: str | None = None,
     config: str | Path | None = None,
@@ -85,6 +82,8 @@ def train(
     a YAML file of the original StyleTTS 2. It stands in for `source`, `recipe` and the model, and
     any argument that is given overrides it. The other arguments are those of `finetune`.
     """
+    if out is None:
+        raise TypeError("train() needs `out`, the run folder to create")
     launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
     if recipe is not None:
         _require_one_of(TRAINING_RECIPES, recipe)
@@ -112,14 +111,13 @@ def train(
             f"Give the recordings and a --recipe ({', '.join(TRAINING_RECIPES)}), "
             "or --config with a YAML file of StyleTTS 2."
         )
-    dataset = open_source(source, language)
     if base is None:
+        dataset = open_source(source, language, until=launch.reading_ends())
         speakers = len(speakers_of(dataset))
         arch = arch or ("libritts" if speakers > 1 else "ljspeech")
         model = new_model(*named_sizes(arch, speakers), seed)
     else:
-        model = open_model(base)
-        dataset = _in_language_of(model, dataset, source, language)
+        model, dataset = _open_with_base(source, base, language, launch)
     course = _course(recipe, model, dataset, changes, seed, slm)
     del model
     return launch.run(course, str(base or arch))
@@ -130,13 +128,16 @@ def _require_one_of(recipes: Sequence[str], recipe: str) -> None:
         raise LeanTTSError(f"This command has no recipe {recipe!r}. It has: {', '.join(recipes)}.")
 
 
-def _in_language_of(
-    model: Model, dataset: Dataset, source: str | Path, language: str | None
-) -> Dataset:
-    """Only a prepared dataset records a language. Other input is taken to be in the model's."""
-    if language is not None or is_dataset(Path(source).expanduser()):
-        return dataset
-    return replace(dataset, language=model.card.text.language)
+def _open_with_base(
+    source: str | Path, base: str | Path, language: str | None, launch: Launch
+) -> tuple[Model, Dataset]:
+    """The base comes first, since a list with no language of its own is read in the base's."""
+    require_source(source)
+    model = open_model(base)
+    spoken = model.card.text.language
+    return model, open_source(
+        source, language, default_language=spoken, until=launch.reading_ends()
+    )
 
 
 def _changes(

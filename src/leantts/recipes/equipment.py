@@ -37,6 +37,7 @@ NEW_TINY = Base(name="tiny", licence="none")
 def named_sizes(arch: str, speakers: int) -> tuple[Architecture, SupportSizes]:
     sizes = {
         "ljspeech": (ISTFTNET, LJSPEECH),
+        "kokoro": (ISTFTNET, LJSPEECH),
         "libritts": (HIFIGAN, LIBRITTS),
         "tiny": (TINY_ARCHITECTURE, TINY_MULTISPEAKER if speakers > 1 else TINY),
     }

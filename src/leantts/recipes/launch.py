@@ -10,11 +10,11 @@ from leantts.catalog.card import text_digest
 from leantts.config import format_size, parse_size
 from leantts.data.dataset import Clip
 from leantts.errors import LeanTTSError
-from leantts.planner.search import plan_phases
+from leantts.planner.search import NoFitError, plan_phases
 from leantts.recipes.corpus import Corpus, gather
 from leantts.recipes.course import Course
 from leantts.runtime.device import choose_device
-from leantts.runtime.memory import available_bytes, release_unused, resident_bytes
+from leantts.runtime.memory import available_bytes, peak_bytes, release_unused, resident_bytes
 from leantts.runtime.plan import Plan
 from leantts.training.loop import Trainer
 from leantts.training.phase import Phase
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 # Of the time that is left. Aligning more would add clips that the run has no time to visit.
 _FEATURES_SHARE = 0.1
+_READING_SHARE = 0.1
 # Kept back from `minutes`: the interpreter's start and exit, and a slow last save.
 _CLOSING_SECONDS = 5.0
 _CLOSING_SHARE = 0.015
@@ -51,6 +52,10 @@ class Launch:
         self._budget = None if memory is None else parse_size(memory)
         self._folder = Path(out).expanduser()
         require_free_folder(self._folder)
+
+    def reading_ends(self) -> float:
+        """When, by `time.monotonic()`, reading the recordings has had its share of the time."""
+        return time.monotonic() + _READING_SHARE * 60 * (self._minutes or math.inf)
 
     def run(self, course: Course, base: str, validation: Sequence[Clip] = ()) -> Path:
         """`validation` names the clips to validate on; by default a few are held out."""
@@ -84,19 +89,25 @@ class Launch:
             language=dataset.language,
             seed=self._seed,
             steps=steps,
-            minutes=self._minutes,
+            minutes=self._minutes and round(self._minutes, 2),
             training_clips=tuple(example.clip.id for example in corpus.training),
             validation_clips=tuple(example.clip.id for example in corpus.validation),
         )
         phases = course.phases(learner, corpus)
         Trainer(learner, Run(self._folder, record), schedule, self._device).train(phases, plans)
+        if self._budget is not None and (peak := peak_bytes(self._device)) > self._budget:
+            logger.warning(
+                "The process held %s at its peak, which is over budget.", format_size(peak)
+            )
         if self._minutes is not None and time.monotonic() > self._began + 60 * self._minutes:
-            logger.warning("That took longer than asked, since every phase needs at least a step.")
+            logger.warning(
+                "That took longer than asked: loading, planning and a first step cannot be hurried."
+            )
         return self._folder
 
     def _plan(self, shadows: Sequence[Phase]) -> list[Plan]:
         release_unused()
-        budget = available_bytes(self._device)
+        budget = free = available_bytes(self._device)
         if self._budget is not None and self._budget > budget:
             logger.warning(
                 "Only %s of memory is free, so the plan is for that.", format_size(budget)
@@ -104,7 +115,16 @@ class Launch:
         elif self._budget is not None:
             budget = self._budget
         weights = sum(tensor.nbytes for tensor in shadows[0].weights.state_dict().values())
-        forecasts = plan_phases(shadows, budget, self._device, max(0, resident_bytes() - weights))
+        held = max(0, resident_bytes() - weights)
+        try:
+            forecasts = plan_phases(shadows, budget, self._device, held)
+        except NoFitError as error:
+            cure = f"Give it --memory {format_size(error.enough_bytes)}."
+            if error.enough_bytes > free:
+                cure = (
+                    f"Only {format_size(free)} is free: end other programs, or use another device."
+                )
+            raise LeanTTSError(f"{error} {cure}") from error
         for phase, forecast in zip(shadows, forecasts, strict=True):
             logger.info(
                 "Plan for %s on %s: %d of %d clips at a time%s, predicted peak %s of %s.",

@@ -103,7 +103,14 @@ class Learner(nn.Module):
         support, (total, count) = self.card.support, self._spreads
         if support is not None and count:
             support = support.model_copy(update={"sigma_data": float(total) / count})
-        changes = {"voices": self._voices(untrained), "untrained": untrained, "support": support}
+        voices = self._voices(untrained)
+        changes = {
+            "voices": voices,
+            # By name, since tools that rewrite JSON do not all keep its order.
+            "default_voice": next(iter(voices), None),
+            "untrained": untrained,
+            "support": support,
+        }
         save_model(Model(self.card.model_copy(update=changes), self.network, self.support), folder)
 
     @torch.no_grad()

@@ -186,6 +186,10 @@ class Speaker:
             delivery = Delivery.published(self._card.architecture, self._habits == "multi-speaker")
         wave = delivery.speak(self._network, tokens, style, speed, draws)
         rate = self._card.audio.sample_rate
+        if not wave.isfinite().all():
+            raise LeanTTSError(
+                "This model's output is not finite. Use an earlier checkpoint of it."
+            )
         # A sentence that would clip is turned down as a whole, which does not distort it.
         wave = wave / wave.abs().max().clamp(min=1)
         return Speech(fade_ends(wave.cpu().numpy(), rate), rate)

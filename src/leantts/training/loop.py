@@ -21,9 +21,9 @@ from leantts.training.schedule import Schedule, Stint
 
 logger = logging.getLogger(__name__)
 
-_VALIDATIONS_PER_PHASE = 4
 # A long phase validates and saves at least this often, so that a crash costs little.
 _MOST_SECONDS_UNSAVED = 600.0
+_MOST_SKIPS_IN_A_ROW = 20
 
 
 class Trainee(Protocol):
@@ -42,6 +42,7 @@ class Trainer:
         self._run = run
         self._schedule = schedule
         self._device = device
+        self._skipped_in_a_row = 0
 
     def train(self, phases: Sequence[Phase], plans: Sequence[Plan]) -> None:
         """Run the phases in order."""
@@ -70,6 +71,11 @@ class Trainer:
             self._save(self._run.last)
             logger.warning("Interrupted. The newest weights are in %s.", self._run.last)
             raise
+        except torch.OutOfMemoryError as error:
+            raise LeanTTSError(
+                "The device ran out of memory although the plan was to fit. A lower --memory gets "
+                f"a leaner plan. The best weights so far are in {self._run.best}."
+            ) from error
         finally:
             self._run.summarize(peak_bytes(self._device))
 
@@ -101,11 +107,14 @@ class Trainer:
             done += 1
             # One more step, the last validation and its two saves must still fit.
             progress = stint.progress(done, reserve=longest_step + 1.5 * closing_seconds)
-            due = int(progress * _VALIDATIONS_PER_PHASE)
+            due = int(progress * phase.validations)
             if due > checks or clock() - saved_at > _MOST_SECONDS_UNSAVED:
                 began, checks = clock(), due
                 terms = self._validate(phase)
                 line["validation"], score = _as_json(terms), sum(terms.values())
+                if not math.isfinite(score):
+                    run.log(line)
+                    raise self._divergence(phase, "its validation loss is not finite")
                 self._save(run.last)
                 if score < best:
                     best = score
@@ -114,12 +123,16 @@ class Trainer:
                 saved_at = clock()
                 closing_seconds = max(closing_seconds, saved_at - began)
             run.log(line)
+            if self._skipped_in_a_row >= _MOST_SKIPS_IN_A_ROW:
+                raise self._divergence(phase, f"{_MOST_SKIPS_IN_A_ROW} steps in a row were skipped")
             show(progress, f"{phase.name}, step {run.steps}, validation loss {score:.3f}")
         if idle := {group.module for group in optimizer.groups} - run.updates[phase.name].keys():
             raise LeanTTSError(
                 f"The {phase.name} phase made no update of {', '.join(sorted(idle))}: no step had "
                 "a finite gradient. If you raised a learning rate, lower it again."
             )
+        if self._skipped_in_a_row >= done:
+            raise self._divergence(phase, "none of its steps was made in full")
         logger.info("%s: %d steps, validation loss %.3f to %.3f", phase.name, done, first, best)
         if phase.keeps_best and best == first:
             logger.warning("The %s phase did not improve the model. Give it more time.", phase.name)
@@ -133,8 +146,17 @@ class Trainer:
         losses = _as_json({name: loss.item() for name, loss in outcome.losses.items()})
         if outcome.skipped or not outcome.updated:
             run.skipped += 1
+            self._skipped_in_a_row += 1
             logger.warning("Skipped step %d: its gradient is not finite. %s", run.steps, losses)
+        else:
+            self._skipped_in_a_row = 0
         return {"step": run.steps, "phase": phase.name, "losses": losses}
+
+    def _divergence(self, phase: Phase, sign: str) -> LeanTTSError:
+        return LeanTTSError(
+            f"The {phase.name} phase failed at step {self._run.steps}: {sign}. Lower the learning "
+            f"rates (--set rates...). The best weights so far are in {self._run.best}."
+        )
 
     def _save(self, folder: Path) -> None:
         self._trainee.save(folder, set().union(*self._run.updates.values()))

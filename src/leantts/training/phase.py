@@ -19,7 +19,7 @@ class Outcome:
     losses: dict[str, Tensor]
     # The modules that were updated, as often as they were.
     updated: Sequence[str]
-    # Whether a gradient that was not finite cut the step short after its first updates.
+    # Whether a gradient that was not finite cost the step some of its updates.
     skipped: bool = False
 
 
@@ -37,6 +37,7 @@ class Phase(ABC, Generic[Item]):
     # Whether the weights that it started with compete for best, and the best are handed on.
     # That suits a phase whose validation loss is its whole objective, and no other.
     keeps_best = False
+    validations = 4
 
     @abstractmethod
     def groups(self) -> list[Group]:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter, defaultdict
+from importlib.metadata import version as version_of
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,12 +19,14 @@ class RunRecord(Settings):
 
     format: Literal["leantts-run"] = "leantts-run"
     version: int = 1
+    written_by: str = version_of("leantts")
     recipe: str
     settings: dict[str, Any]
     base: str
     language: str
     seed: int
     steps: int | None
+    # What was left of the time once the command had started up.
     minutes: float | None
     training_clips: tuple[str, ...]
     validation_clips: tuple[str, ...]

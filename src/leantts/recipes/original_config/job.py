@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leantts.data.dataset import Clip, Dataset, is_dataset
+from leantts.data.dataset import Clip, Dataset
 from leantts.data.prepare import open_source
 from leantts.models.slm import DEFAULT_SLM
 from leantts.recipes.equipment import NEW_TINY
@@ -52,9 +52,7 @@ def read_job(
     training, validation, root = _lists(file, source)
     file.report(start.recipe)
 
-    if language is None and not is_dataset(training):
-        language = start.model.card.text.language
-    dataset = open_source(training, language, root)
+    dataset = open_source(training, language, root, default_language=start.model.card.text.language)
     held_out = open_source(validation, dataset.language, root).clips if validation else ()
     return Job(start, settings | given, slm, dataset, held_out)
 
@@ -65,7 +63,7 @@ def _slm(file: ConfigFile, start: Start, given: str | None) -> str | None:
         return given
     if file.get(_SLM_RATE, int, _HEARD_RATE) != _HEARD_RATE:
         raise file.mistake(_SLM_RATE, f"An SLM hears {_HEARD_RATE} Hz here. Name one that does.")
-    if start.model.card.base == NEW_TINY and file.name(_SLM) == DEFAULT_SLM:
+    if start.model.card.base.name == NEW_TINY.name and file.name(_SLM) == DEFAULT_SLM:
         file.pass_over("a tiny model has an SLM of its own", _SLM)
         return None
     return str(file.find(_SLM) or file.name(_SLM)) or None

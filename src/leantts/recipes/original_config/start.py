@@ -194,7 +194,7 @@ def helper_files(file: ConfigFile, start: Start, given: Collection[str]) -> dict
             file.pass_over(f"--set {setting} is given", key)
         elif held and not anew:
             file.pass_over("the model holds it already", key)
-        elif card.base == NEW_TINY:
+        elif card.base.name == NEW_TINY.name:
             file.pass_over("it does not fit a tiny model", key)
         elif path is not None:
             files[setting] = str(path)

@@ -25,8 +25,8 @@ from leantts.recipes.published.foreign_text import ForeignTexts
 from leantts.recipes.published.lessons import CRITICS, Lesson
 from leantts.recipes.published.phase import Material, PublishedPhase
 from leantts.recipes.published.settings import Files, Recipe
-from leantts.recipes.quick.course import starting_styles
 from leantts.recipes.quick.extraction import WarpExtractor
+from leantts.recipes.quick.starts import starting_styles
 from leantts.runtime.draws import seeded
 from leantts.training.phase import Phase
 
@@ -128,7 +128,7 @@ def _defaults(name: str, base: Model) -> Recipe:
 
 
 def _listener(slm: str | None, base: Model, language: str, seed: int) -> SpeechModel:
-    if slm is None and base.card.base == NEW_TINY:
+    if slm is None and base.card.base.name == NEW_TINY.name:
         with seeded(seed, "slm"):
             return tiny_slm(TINY.slm_hidden, TINY.slm_states)
     if slm in (None, DEFAULT_SLM) and not language.startswith("en"):
@@ -141,7 +141,7 @@ def _listener(slm: str | None, base: Model, language: str, seed: int) -> SpeechM
 
 
 def _equip(base: Model, names: Sequence[str], slm: SpeechModel, files: Files, seed: int) -> Model:
-    sizes = TINY if base.card.base == NEW_TINY else LJSPEECH
+    sizes = TINY if base.card.base.name == NEW_TINY.name else LJSPEECH
     if base.card.support is not None:
         sizes = base.card.support.sizes
     fitted = sizes.model_copy(update={"slm_hidden": slm.hidden, "slm_states": slm.states})
@@ -180,7 +180,7 @@ def _with_critics_of(name: str, model: Model) -> Model:
 
 
 def _require_trained(name: str, model: Model) -> None:
-    if model.card.base == NEW_TINY:
+    if model.card.base.name == NEW_TINY.name:
         return
     module, cure = _NEEDS[name]
     if module in model.card.untrained:

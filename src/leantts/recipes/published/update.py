@@ -34,6 +34,8 @@ class Update:
         self._split = Split(batch, frames_in(recipe.crop), micro_batch, learner.device)
         self._choices = Choices.draw(batch, lesson)
         self._tally = Tally()
+        # What each optimiser step updated: nothing, if its gradient was not finite.
+        self._turns: list[list[str]] = []
         self._weights = recipe.weights.model_dump()
         if lesson.name == "reconstruct":
             self._weights["mel"] = 1.0
@@ -59,18 +61,19 @@ class Update:
             if len(groups) == 1:
                 kept = self._generate(part)
             targets.append(self._critics_turn(part, kept))
-        updated = optimizer.step()
+        if lesson.trains("mpd"):
+            self._turns.append(optimizer.step())
         if lesson == WARM_UP:
-            return Outcome(self._tally.totals, updated)
+            return self._outcome()
 
         magnitudes = torch.cat([mel_magnitudes(mel_pyramid(target)) for target in targets]).sum(0)
         for group, target in zip(groups, targets, strict=True):
             part = self._split.part(*group)
             self._generators_turn(part, kept or self._generate(part), target, magnitudes, styles)
         del kept, targets
-        if not (moved := optimizer.step()):
-            return Outcome(self._tally.totals, updated, skipped=True)
-        updated += moved
+        self._turns.append(optimizer.step())
+        if not self._turns[-1]:
+            return self._outcome()
         if styles is not None and lesson.trains("diffusion"):
             learner.note_spread(styles.sigma_data)
 
@@ -78,10 +81,14 @@ class Update:
             step = SLMStep(
                 learner, self._recipe.slm_step, styles, self._split.micro_batch, self._tally
             )
-            updated += step.teach_generator(optimizer)
+            self._turns.append(step.teach_generator(optimizer))
             if self._slm_critic_due:
-                updated += step.teach_critic(optimizer, self._rebuilt)
-        return Outcome(self._tally.totals, updated)
+                self._turns.append(step.teach_critic(optimizer, self._rebuilt))
+        return self._outcome()
+
+    def _outcome(self) -> Outcome:
+        updated = [module for turn in self._turns for module in turn]
+        return Outcome(self._tally.totals, updated, skipped=not all(self._turns))
 
     def _generate(self, part: Part) -> tuple[Scene, Tensor]:
         scene = compose(self._learner, self._lesson, part, self._choices)

@@ -18,6 +18,8 @@ class ProsodyPhase(AdaptationPhase):
 
     name = "prosody"
     share = 0.2
+    # On a minute of speech the predictor is at its best early, and validating it is cheap.
+    validations = 10
 
     def groups(self) -> list[Group]:
         rates, predictor = self.recipe.rates, self.learner.network.predictor
