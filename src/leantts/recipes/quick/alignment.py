@@ -42,10 +42,14 @@ class WarpAligner:
     def align(self, tokens: Tensor, mel: Tensor) -> tuple[Tensor, np.ndarray]:
         """Each token's frames in `mel`, and for each mel frame whether the base voices it."""
         frames = mel.shape[1]
-        performance = self._network.perform(tokens.to(self._style.device), self._style)
-        expected = performance.pitch.shape[1]
-        if len(tokens) > frames // 2 or expected - 1 > LONGEST_MOVE * (frames - 1):
+        if len(tokens) > frames // 2:
             raise MismatchError("the transcript is much too long for the recording")
+        tokens = tokens.to(self._style.device)
+        performance = self._network.perform(tokens, self._style)
+        expected = performance.pitch.shape[1]
+        if expected > (LONGEST_MOVE - 1) * frames:
+            # The base is so much slower than the speaker that the warp could hardly keep up.
+            performance = self._network.perform(tokens, self._style, speed=expected / frames)
         if frames > _LONGEST_STRETCH * expected:
             raise MismatchError("the transcript is much too short for the recording")
         path = warp(mel.numpy(), (self._trunk(performance) @ self._to_mel).T.numpy())
