@@ -44,14 +44,23 @@ SUPPORT = TINY.model_copy(
 HASTE = {"rates.general": 1e-3, "rates.bert": 1e-4, "rates.acoustic": 1e-4, "weights.slm": 0}
 COMMON = {"batch": 2, "crop": 1.5, "slm": "facebook/wav2vec2-base-960h"}
 RUNS = {
-    "aligner": {"steps": 600, "batch": 2},
-    "stage1": {
+    "aligner": {"recipe": "aligner", "steps": 600, "batch": 2},
+    "reconstruct": {
         **COMMON,
-        "steps": 200,
-        "overrides": {**HASTE, "epochs.reconstruct": 3, "epochs.adversarial": 1},
+        "recipe": "stage1",
+        "steps": 150,
+        "overrides": {**HASTE, "epochs.adversarial": 0},
+    },
+    # At the published rate: at ten times that, this phase pulls the aligner off the diagonal.
+    "adversarial": {
+        **COMMON,
+        "recipe": "stage1",
+        "steps": 30,
+        "overrides": {"weights.slm": 0, "epochs.reconstruct": 0},
     },
     "stage2": {
         **COMMON,
+        "recipe": "stage2",
         "steps": 200,
         "overrides": {
             **HASTE,
@@ -96,12 +105,12 @@ def main(source: str, out: str) -> None:
     folder = Path(out)
     base = folder / "start"
     save_model(new_model(SIZES, SUPPORT, seed=0), base)
-    for recipe, options in RUNS.items():
-        if not (folder / recipe).exists():
-            leantts.train(source, folder / recipe, recipe=recipe, base=base, **options)
-        base = folder / recipe
+    for name, options in RUNS.items():
+        if not (folder / name).exists():
+            leantts.train(source, folder / name, base=base, **options)
+        base = folder / name
     figure, (top, bottom) = plt.subplots(2, 4, figsize=(16, 8), layout="constrained")
-    plot_losses(top[0], folder / "stage1", "mel")
+    plot_losses(top[0], folder / "reconstruct", "mel")
     for axes, term in zip(top[1:], ("mel", "duration", "pitch"), strict=True):
         plot_losses(axes, folder / "stage2", term)
     plot_alignments(bottom, folder / "stage2", source)
