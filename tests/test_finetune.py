@@ -90,32 +90,21 @@ def test_the_voice_recipe_changes_the_styles_alone(recordings, tiny_base, tmp_pa
 def test_the_best_model_is_kept_when_training_makes_it_worse(
     recordings, tiny_base, tmp_path, monkeypatch
 ):
-    rising, falling = iter(range(100)), iter(range(100, 0, -1))
-    monkeypatch.setattr(ProsodyPhase, "validate", lambda _: {"pitch": next(rising)})
-    monkeypatch.setattr(TimbrePhase, "validate", lambda _: {"levels": next(falling)})
+    rising, falling = iter(torch.arange(100.0)), iter(-torch.arange(100.0))
+    monkeypatch.setattr(ProsodyPhase, "assess", lambda *_: {"pitch": next(rising)})
+    monkeypatch.setattr(TimbrePhase, "assess", lambda *_: {"levels": next(falling)})
     out = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=6)
     assert changed_modules(out / "model") == {"decoder"}
-
-
-def test_an_interrupted_run_keeps_its_newest_weights(recordings, tiny_base, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(TimbrePhase, "batch", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=10)
-    assert json.loads((tmp_path / "run/summary.json").read_text())["steps"] == 2
-    assert leantts.load(tmp_path / "run/last").voices == ("ann", "bob")
 
 
 def test_a_phase_with_no_update_fails_the_run(recordings, tiny_base, tmp_path, monkeypatch):
     monkeypatch.setattr(
         ProsodyPhase,
-        "losses",
-        lambda self, _: {"pitch": self.learner.prosodic_style.sum() * torch.nan},
+        "terms",
+        lambda self, _: {"pitch": self.learner.prosodic_style.sum()[None] * torch.nan},
     )
-    monkeypatch.setattr(ProsodyPhase, "validate", lambda _: {"pitch": 1})
-    with pytest.raises(leantts.LeanTTSError, match="prosody phase made no update"):
+    monkeypatch.setattr(ProsodyPhase, "assess", lambda *_: {"pitch": torch.ones(())})
+    with pytest.raises(leantts.LeanTTSError, match=r"prosody phase .* made no update"):
         leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=5)
     assert metrics(tmp_path / "run")[0]["losses"] == {"pitch": None}
 
@@ -150,7 +139,7 @@ def test_a_dataset_keeps_its_language_when_its_index_is_named(recordings, tiny_b
 def test_too_little_free_memory_is_not_blamed_on_the_flag(
     recordings, tiny_base, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("leantts.recipes.launch.available_bytes", lambda _: 2**29)
+    monkeypatch.setattr("leantts.recipes.fitting.available_bytes", lambda _: 2**29)
     with pytest.raises(leantts.LeanTTSError, match="is free: end other programs"):
         leantts.finetune(recordings, tmp_path / "run", base=tiny_base, memory="4GiB")
 

@@ -4,14 +4,14 @@ import json
 
 import pytest
 import torch
+from stepping import gradient, real_peak
 from test_published import changed, updated
 
 import leantts
 from leantts.catalog.folder import read_model
 from leantts.data.prepare import open_source
 from leantts.losses.alignment import diagonal_loss
-from leantts.planner.search import trace_peak
-from leantts.planner.trace import LiveBytes
+from leantts.planner.footprint import Target, trace
 from leantts.recipes.corpus import gather
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.pretraining.aligner import AlignerCourse
@@ -30,29 +30,17 @@ def phase_of(kind, recordings, shadow=False):
     return course.phases(course.learner.shadow() if shadow else course.learner, corpus)[0]
 
 
-def gradient(phase, plan):
-    with phase.active() as optimizer:
-        optimizer.step = list
-        phase.update(phase.batch(0), plan, optimizer)
-        given = [p.grad for p in phase.weights.parameters() if p.grad is not None]
-        return torch.cat([grad.flatten() for grad in given])
-
-
 @pytest.mark.parametrize("kind", COURSES)
 def test_the_plan_does_not_change_the_update(kind, recordings):
     whole = gradient(phase_of(kind, recordings), Plan(3))
-    lean = gradient(phase_of(kind, recordings), Plan(1, recompute=True))
+    lean = gradient(phase_of(kind, recordings), Plan(1, ("encoders",)))
     assert (lean - whole).norm() < 1e-4 * whole.norm()
 
 
 @pytest.mark.parametrize("kind", COURSES)
 def test_the_trace_predicts_the_worst_step(kind, recordings):
-    phase, plan = phase_of(kind, recordings), Plan(3)
-    with phase.active() as optimizer, LiveBytes(phase.weights.state_dict().values()) as live:
-        for _ in range(2):
-            phase.update([phase.worst_item()] * 3, plan, optimizer)
-    predicted = trace_peak(phase_of(kind, recordings, shadow=True), plan)
-    assert predicted == pytest.approx(live.peak, rel=0.1)
+    predicted = trace(phase_of(kind, recordings, shadow=True), Plan(3), Target()).peak
+    assert predicted == pytest.approx(real_peak(phase_of(kind, recordings), Plan(3)), rel=0.1)
 
 
 def test_the_prior_spares_the_diagonal_of_each_clip_and_not_of_its_padding():

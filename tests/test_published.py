@@ -111,12 +111,11 @@ def test_a_base_without_encoders_hears_its_critics_only_after_their_warm_up(
 ):
     moved, run = [], Update.run
 
-    def watched(update, optimizer):
-        outcome = run(update, optimizer)
+    def watched(update):
+        run(update)
         if not update._batch[0].worst:
             now, base = update._learner.network.state_dict(), tiny_model().network.state_dict()
             moved.append(any(not torch.equal(now[key], base[key]) for key in base))
-        return outcome
 
     monkeypatch.setattr(Update, "run", watched)
     options = {"recipe": "full", "batch": 1, **SHORT}

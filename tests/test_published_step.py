@@ -4,61 +4,17 @@ from dataclasses import replace
 
 import pytest
 import torch
+from stepping import assert_same_turns, real_peak, turns
+from tiny_phases import batch_with, make, phases_of
 
-from leantts.data.prepare import open_source
-from leantts.planner.search import trace_peak
-from leantts.planner.trace import LiveBytes
-from leantts.recipes.corpus import gather
-from leantts.recipes.equipment import named_sizes, new_model
-from leantts.recipes.published.batches import Split, choose
-from leantts.recipes.published.course import PublishedCourse
+from leantts.planner.footprint import Target, trace
+from leantts.recipes.published.batches import Split
 from leantts.runtime.plan import Plan
-
-CHANGES = {
-    "batch": 4,
-    "crop": 1.2,
-    "slm_step.shortest": 1,
-    "slm_step.longest": 1.3,
-    "slm_step.batch_share": 1,
-}
-
-
-def make(recordings, recipe, name, shadow=False):
-    model = new_model(*named_sizes("tiny", 2), seed=0)
-    # Short durations, as a trained predictor has.
-    model.network.predictor.duration_output.bias.data -= 3
-    course = PublishedCourse(recipe, model, open_source(recordings), CHANGES, 0, None)
-    corpus = gather(course.dataset.clips, course.extractor())
-    learner = course.learner.shadow() if shadow else course.learner
-    return next(phase for phase in course.phases(learner, corpus) if phase.name == name)
+from leantts.training.engine import engaged
 
 
 def gradients(phase, plan, **draws):
-    """For each of the update's optimiser steps, each module's gradient. No weight moves."""
-    batch = phase.batch(0)
-    seeds = (
-        seed
-        for seed in range(1000)
-        if all(
-            choose([replace(batch[0], step_seed=seed)], purpose.replace("_", " "), (0, 1)) == option
-            for purpose, option in draws.items()
-        )
-    )
-    seed, steps = next(seeds), []
-    with phase.active() as optimizer:
-
-        def record():
-            given = {
-                g.module: [p.grad.flatten() for p in g.parameters if p.grad is not None]
-                for g in optimizer.groups
-            }
-            steps.append({module: torch.cat(grads) for module, grads in given.items() if grads})
-            phase.weights.zero_grad()
-            return list(steps[-1])
-
-        optimizer.step = record
-        phase.update([replace(take, step_seed=seed) for take in batch], plan, optimizer)
-    return steps
+    return turns(phase, plan, batch_with(phase, **draws))
 
 
 @pytest.mark.parametrize(
@@ -72,11 +28,54 @@ def gradients(phase, plan, **draws):
 )
 def test_the_plan_does_not_change_the_update(recordings, recipe, name, draws):
     whole = gradients(make(recordings, recipe, name), Plan(4), **draws)
-    lean = gradients(make(recordings, recipe, name), Plan(1, recompute=True), **draws)
-    assert [list(step) for step in lean] == [list(step) for step in whole]
-    for ours, theirs in zip(lean, whole, strict=True):
-        for module, gradient in theirs.items():
-            assert (ours[module] - gradient).norm() < 2e-3 * gradient.norm(), module
+    phase = make(recordings, recipe, name)
+    assert_same_turns(gradients(phase, phase.plans(4, True)[-1], **draws), whole, 2e-3)
+
+
+@pytest.fixture(scope="module")
+def plain(recordings):
+    """A joint phase, which `turns` leaves as it is, and its update with no lever pulled."""
+    phase = make(recordings, "full", "joint", batch=2)
+    return phase, gradients(phase, Plan.plain(2), own_text=0)
+
+
+@pytest.mark.parametrize(
+    "lever",
+    [
+        {"micro_batch": 1},
+        {"fused": True},
+        {"critics_apart": True},
+        *({"recompute": (k,)} for k in ("sampler", "encoders", "slm", "decoder", "critics")),
+    ],
+    ids=str,
+)
+def test_no_lever_changes_the_update(plain, lever):
+    phase, expected = plain
+    assert_same_turns(gradients(phase, replace(Plan.plain(2), **lever), own_text=0), expected, 2e-3)
+
+
+@pytest.mark.parametrize("name", ["reconstruct", "adversarial", "prosody", "diffusion"])
+def test_a_phase_never_runs_what_it_calls_idle(recordings, name):
+    expected = gradients(make(recordings, "styletts2", name, batch=1), Plan(1))
+    phase = make(recordings, "styletts2", name, batch=1)
+    assert phase.idle()
+    for module in phase.idle():
+        for tensor in module.state_dict().values():
+            if tensor.is_floating_point():
+                tensor.fill_(torch.nan)
+    torch.testing.assert_close(gradients(phase, Plan(1)), expected, rtol=0, atol=0)
+    with engaged(phase, [Plan(1)]) as engine:
+        assert all(term.isfinite() for term in engine.assess(phase.held_out(0)).values())
+
+
+def test_on_a_gpu_idle_modules_and_host_state_leave_the_budget(recordings):
+    phase, gpu = phases_of(recordings, "stage1", True, batch=1)["reconstruct"], Target("cuda")
+    all_there = trace(phase, Plan(1, idle_on_host=False), gpu)
+    lean = trace(phase, Plan(1, host_state=True), gpu)
+    idle = sum(t.nbytes for module in phase.idle() for t in module.state_dict().values())
+    assert all_there.weights - lean.weights == idle
+    assert (all_there.optimizer, lean.optimizer) == (lean.state, 0)
+    assert trace(phase, Plan(1, host_state=True), Target()).optimizer == lean.state
 
 
 def test_the_joint_phase_takes_its_four_steps_in_order(recordings):
@@ -94,14 +93,13 @@ def test_a_short_clip_does_not_shorten_the_crop_of_the_others(recordings):
     takes = {take.features.frames: take for step in range(3) for take in phase.batch(step)}
     short, *others = sorted(takes)
     assert short == 41
-    groups = Split([takes[n] for n in sorted(takes)], 200, 8, torch.device("cpu")).groups()
-    assert groups == [(40, [0]), (min(others) - 1, list(range(1, len(takes))))]
+    groups = Split([takes[n] for n in sorted(takes)], 200, torch.device("cpu")).groups(
+        lambda rows: [rows]
+    )
+    assert groups == [(min(others) - 1, list(range(1, len(takes)))), (40, [0])]
 
 
 def test_the_trace_predicts_the_worst_joint_step(recordings):
-    phase, plan = make(recordings, "full", "joint"), Plan(1)
-    with phase.active() as optimizer, LiveBytes(phase.weights.state_dict().values()) as live:
-        for _ in range(2):
-            phase.update([phase.worst_item()] * 2, plan, optimizer)
-    predicted = trace_peak(make(recordings, "full", "joint", shadow=True), plan)
-    assert predicted == pytest.approx(live.peak, rel=0.05)
+    real, shadow = (make(recordings, "full", "joint", meta, batch=3) for meta in (False, True))
+    predicted = trace(shadow, Plan(1), Target()).peak
+    assert predicted == pytest.approx(real_peak(real, Plan(1)), rel=0.05)

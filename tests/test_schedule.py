@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leantts.config import parse_size
+from leantts.data.batching import batch_by_length
 from leantts.data.sampling import batch_indices
 from leantts.training.schedule import Schedule, divide_steps
 
@@ -18,20 +19,28 @@ def test_no_phase_is_left_out_and_no_step_is_lost(shares, steps):
 
 
 def test_a_late_phase_shortens_the_next_and_not_the_deadline():
-    now = 100.0
-    schedule = Schedule([0.25, 0.75], None, 500.0, clock=lambda: now)
-    assert schedule.begin(0).end == 200
-    now = 300.0
-    last = schedule.begin(1)
-    now = 390.0
-    assert last.progress(done=7, reserve=20) == 0.5
-    now = 480.0
-    assert last.progress(done=8, reserve=20) == 1
+    schedule = Schedule([0.25, 0.75], None, 500.0)
+    assert schedule.stint(0, step=0, now=100).end == 200
+    last = schedule.stint(1, step=5, now=300)
+    assert last.progress(done=7, now=390, reserve=20) == 0.5
+    assert last.progress(done=8, now=480, reserve=20) == 1
 
 
 def test_the_nearer_limit_ends_a_phase():
-    stint = Schedule([1.0], 10, 1000.0, clock=lambda: 0.0).begin(0)
-    assert stint.progress(done=10, reserve=0) == 1
+    stint = Schedule([1.0], 10, 1000.0).stint(0, step=0, now=0)
+    assert stint.progress(done=10, now=0, reserve=0) == 1
+
+
+def test_batching_by_length_cuts_the_padding_and_loses_no_clip():
+    lengths = [1 + 37 * index % 100 for index in range(1024)]
+
+    def padding(batches):
+        return sum(max(lengths[i] for i in batch) - lengths[i] for batch in batches for i in batch)
+
+    batches = [batch_by_length(1024, 8, 0, step, lengths.__getitem__) for step in range(128)]
+    assert sorted(index for batch in batches for index in batch) == list(range(1024))
+    assert padding(batches) < padding([batch_indices(1024, 8, 0, s) for s in range(128)]) / 8
+    assert batches[:16] != sorted(batches[:16], key=lambda batch: lengths[batch[0]])
 
 
 def test_every_clip_comes_once_in_an_epoch_even_when_batches_straddle_it():

@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+from stepping import gradient, real_peak
 from tiny import tiny_model
 
 from leantts.data.features import Features
 from leantts.data.prepare import open_source
-from leantts.planner.search import candidates, plan_phases, trace_peak
-from leantts.planner.trace import LiveBytes
+from leantts.planner.footprint import Target, trace
+from leantts.planner.search import Planner
 from leantts.recipes.corpus import gather
 from leantts.recipes.learner import Learner
 from leantts.recipes.quick.extraction import WarpExtractor
@@ -15,8 +16,8 @@ from leantts.recipes.quick.prosody import ProsodyPhase
 from leantts.recipes.quick.settings import Recipe
 from leantts.recipes.quick.timbre import TimbrePhase
 from leantts.runtime.plan import Plan
+from leantts.training.engine import engaged
 
-CPU = torch.device("cpu")
 each_phase = pytest.mark.parametrize("kind", [ProsodyPhase, TimbrePhase])
 
 
@@ -37,30 +38,14 @@ def make(kind, corpus, *, batch=5, seed=0, shadow=False):
     )
 
 
-def gradient(phase, plan, batch=None):
-    """What the optimiser is given in one update, as one vector."""
-    given = []
-    with phase.active() as optimizer:
-        step = optimizer.step
-
-        def watched_step():
-            given.extend(p.grad.flatten().clone() for g in optimizer.groups for p in g.parameters)
-            return step()
-
-        optimizer.step = watched_step
-        phase.update(batch or phase.batch(0), plan, optimizer)
-    return torch.cat(given)
-
-
 def difference(a, b):
     return ((a - b).norm() / b.norm()).item()
 
 
 @each_phase
-@pytest.mark.parametrize(
-    "plan", [Plan(2), Plan(1), Plan(5, recompute=True), Plan(1, recompute=True)]
-)
-def test_the_plan_does_not_change_the_update(kind, corpus, plan):
+@pytest.mark.parametrize(("rows", "recomputes"), [(2, False), (1, False), (5, True), (1, True)])
+def test_the_plan_does_not_change_the_update(kind, corpus, rows, recomputes):
+    plan = Plan(rows, tuple(make(kind, corpus).recomputable()) if recomputes else ())
     whole = gradient(make(kind, corpus), Plan(5))
     assert difference(gradient(make(kind, corpus), plan), whole) < 1e-4
 
@@ -84,33 +69,31 @@ def test_a_gradient_that_is_not_finite_changes_nothing(corpus):
     before = {key: tensor.clone() for key, tensor in phase.weights.state_dict().items()}
     item = phase.worst_item()
     item.features.energy[3] = torch.nan
-    with phase.active() as optimizer:
-        assert not phase.update([item], Plan(1), optimizer).updated
+    with engaged(phase, [Plan(1)]) as engine:
+        outcome = engine.update([item])
+    assert not outcome.updated
+    assert outcome.fault.terms == ["loss energy"]
     torch.testing.assert_close(dict(phase.weights.state_dict()), before, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("plan", [Plan(2), Plan(1, recompute=True)])
+@pytest.mark.parametrize("plan", [Plan(2), Plan(1, ("decoder",))])
 def test_the_trace_predicts_the_tensors_of_a_real_step(corpus, plan):
-    phase = make(TimbrePhase, corpus, batch=4)
-    with phase.active() as optimizer, LiveBytes(phase.weights.state_dict().values()) as live:
-        for _ in range(2):
-            phase.update([phase.worst_item()] * 4, plan, optimizer)
-    predicted = trace_peak(make(TimbrePhase, corpus, batch=4, shadow=True), plan)
-    assert predicted == pytest.approx(live.peak, rel=0.05)
+    predicted = trace(make(TimbrePhase, corpus, batch=4, shadow=True), plan, Target()).peak
+    assert predicted == pytest.approx(real_peak(make(TimbrePhase, corpus, batch=4), plan), rel=0.05)
 
 
 def test_a_smaller_budget_gets_a_leaner_plan_and_never_a_smaller_batch(corpus):
     phase = make(TimbrePhase, corpus, batch=2, shadow=True)
     budget, plans = 2**40, []
     for _ in range(3):
-        (forecast,) = plan_phases([phase], budget, CPU, held_bytes=0)
+        forecast = Planner(Target(), "two clips").fastest(phase, budget)
         assert forecast.total_bytes <= budget
         plans.append(forecast.plan)
         budget = forecast.total_bytes - 1
-    assert plans == list(candidates(2)) == [Plan(2), Plan(1), Plan(1, recompute=True)]
+    assert plans == [Plan(2), Plan(1), Plan(1, ("decoder",))]
     assert len(phase.batch(0)) == 2
 
 
 def test_memory_does_not_grow_with_the_batch(corpus):
     small, large = (make(TimbrePhase, corpus, batch=n, shadow=True) for n in (2, 80))
-    assert trace_peak(large, Plan(1)) == trace_peak(small, Plan(1))
+    assert trace(large, Plan(1), Target()) == trace(small, Plan(1), Target())

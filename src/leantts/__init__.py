@@ -11,9 +11,10 @@ from leantts.errors import LeanTTSError
 if TYPE_CHECKING:
     from leantts.data.prepare import prepare
     from leantts.recipes.api import finetune, train
+    from leantts.recipes.planning import plan
     from leantts.synthesis.speaker import Speaker, Speech, load
 
-__all__ = ["LeanTTSError", "Speaker", "Speech", "finetune", "load", "prepare", "train"]
+__all__ = ["LeanTTSError", "Speaker", "Speech", "finetune", "load", "plan", "prepare", "train"]
 
 # Imported on first use, so that `leantts --help` does not wait for torch.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "Speech": "synthesis.speaker",
     "finetune": "recipes.api",
     "load": "synthesis.speaker",
+    "plan": "recipes.planning",
     "prepare": "data.prepare",
     "train": "recipes.api",
 }

@@ -1,5 +1,6 @@
 """Progress on stderr: a bar in a terminal, an occasional line in a log file."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +39,8 @@ class Bar:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Bar]:
-    console = Console(stderr=True)
+    # Of the processes that train together, the first speaks for all.
+    console = Console(stderr=True, quiet=os.environ.get("RANK", "0") != "0")
     display = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),

@@ -34,7 +34,8 @@ def log_mel(wave: Tensor, fft: int, hop: int, window: int, bands: int, top_hz: f
     taper = torch.hann_window(window, device=wave.device)
     spectrum = torch.stft(wave.float(), fft, hop, window, taper, return_complex=True)
     power = spectrum.real.square() + spectrum.imag.square()
-    filters = torch.from_numpy(_triangles(fft // 2 + 1, bands, top_hz)).to(wave.device)
+    triangles = torch.from_numpy(_triangles(fft // 2 + 1, bands, top_hz))
+    filters = triangles.to(wave.device, non_blocking=wave.is_cuda)
     return (torch.log(filters @ power + _FLOOR) + 4) / 4
 
 

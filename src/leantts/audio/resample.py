@@ -28,5 +28,6 @@ def _filters() -> np.ndarray:
 def to_16khz(wave: Tensor) -> Tensor:
     """(batch, samples) at 24 kHz to (batch, ceil(2 * samples / 3))."""
     padded = F.pad(wave[:, None], (_REACH, _REACH + _INPUTS))
-    groups = F.conv1d(padded, torch.from_numpy(_filters()).to(wave), stride=_INPUTS)
+    filters = torch.from_numpy(_filters()).to(wave, non_blocking=wave.is_cuda)
+    groups = F.conv1d(padded, filters, stride=_INPUTS)
     return groups.mT.flatten(1)[:, : math.ceil(wave.shape[1] * _OUTPUTS / _INPUTS)]

@@ -18,12 +18,20 @@ class _Notes(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr)
 
 
+def show_notes() -> None:
+    """Of the processes that train together, the first speaks for all."""
+    logger = logging.getLogger("leantts")
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    logger.handlers = [_Notes()]
+
+
 def main() -> None:
     # Without this, cuda:N can be another card than the N that nvidia-smi shows.
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
-    logger = logging.getLogger("leantts")
-    logger.setLevel(logging.INFO)
-    logger.handlers = [_Notes()]
+    if sys.platform == "linux" and "PYTORCH_ALLOC_CONF" not in os.environ:
+        # Crops of changing length would otherwise fragment a GPU's memory.
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    show_notes()
     try:
         app(prog_name="leantts")
     except LeanTTSError as error:

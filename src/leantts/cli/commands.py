@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from leantts.cli import files, speaking, training
+from leantts.cli import files, planning, speaking, training
 
 app = typer.Typer(
     help="Text-to-speech that trains on the hardware you have.",
@@ -38,6 +38,8 @@ app.command()(speaking.say)
 app.command()(training.prepare)
 app.command()(training.finetune)
 app.command()(training.train)
+app.command()(planning.plan)
 app.command("eval")(speaking.evaluate)
 app.command("import")(files.import_)
 app.command()(files.export)
+app.command()(planning.doctor)

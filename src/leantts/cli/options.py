@@ -11,5 +11,5 @@ Source = Annotated[
     Path, Argument(help="A folder of recordings, a list of audio|text, or a prepared dataset.")
 ]
 Language = Annotated[str | None, Option(help="An espeak language code, such as en-us or de.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, or a GPU's index in nvidia-smi or UUID.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

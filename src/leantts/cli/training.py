@@ -1,6 +1,7 @@
 """The commands that prepare data and train."""
 
 import json
+import os
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -11,12 +12,14 @@ from typer import Argument, Option
 
 from leantts.cli.options import MODELS, Device, Json, Language, Source
 
-RunFolder = Annotated[Path, Option("--out", "-o", help="The run folder to create.")]
+RunFolder = Annotated[Path, Option("--out", "-o", help="The run folder to create or continue.")]
 Memory = Annotated[str | None, Option(help="The most to hold, such as 4GiB. Default: all free.")]
 Minutes = Annotated[float | None, Option(help="The time for the whole command.")]
 Steps = Annotated[int | None, Option(help="Updates in all. Default: the recipe's length.")]
 Batch = Annotated[int | None, Option(help="Clips per update.")]
 Crop = Annotated[float | None, Option(help="Seconds of a clip that the decoder sees.")]
+Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
+Gpus = Annotated[int | None, Option(help="How many GPUs of this machine share each batch.")]
 SpeechModel = Annotated[str | None, Option(help="A wav2vec2-style model: a hub id or a folder.")]
 Assignments = Annotated[list[str] | None, Option("--set", help="Change a setting: key.path=value.")]
 
@@ -59,13 +62,15 @@ def finetune(
     crop: Crop = None,
     seed: int = 0,
     language: Language = None,
+    precision: Precision = "auto",
     device: Device = "auto",
+    gpus: Gpus = None,
     slm: SpeechModel = None,
     assignments: Assignments = None,
 ) -> None:
     """Teach a model the voice in some recordings. You need the speaker's consent."""
     run = _start("finetune", locals())
-    print(f'Done. Try: leantts say "Good morning." --model {quote(str(run))} -o morning.wav')
+    _announce(f'Done. Try: leantts say "Good morning." --model {quote(str(run))} -o morning.wav')
 
 
 def train(
@@ -88,13 +93,15 @@ def train(
     crop: Crop = None,
     seed: int = 0,
     language: Language = None,
+    precision: Precision = "auto",
     device: Device = "auto",
+    gpus: Gpus = None,
     slm: SpeechModel = None,
     assignments: Assignments = None,
 ) -> None:
     """Train StyleTTS 2 from nothing, or go on with a later stage."""
     run = _start("train", locals())
-    print(f"Done. The model is in {run}.")
+    _announce(f"Done. The model is in {run}.")
 
 
 def _start(function: str, arguments: dict[str, Any]) -> Path:
@@ -102,9 +109,14 @@ def _start(function: str, arguments: dict[str, Any]) -> Path:
     began = time.monotonic()
     from leantts.config import parse_assignments
     from leantts.recipes import api
+    from leantts.recipes.wishes import begun_at
 
     arguments["overrides"] = parse_assignments(arguments.pop("assignments") or [])
-    if (minutes := arguments["minutes"]) is not None and minutes > 0:
-        # Importing torch is part of the command, and can take long on a cold disk.
-        arguments["minutes"] = round(max(minutes - (time.monotonic() - began) / 60, minutes / 2), 9)
-    return getattr(api, function)(**arguments)
+    # Importing torch is part of the command, and can take long on a cold disk.
+    with begun_at(began):
+        return getattr(api, function)(**arguments)
+
+
+def _announce(line: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(line)

@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from leantts.runtime.precision import in_float32
+
 NORM_EPSILON = 1e-5
 
 
@@ -12,6 +14,7 @@ class StyleAffine(nn.Linear):
     def __init__(self, style_size: int, channels: int) -> None:
         super().__init__(style_size, 2 * channels)
 
+    @in_float32
     def gain_and_shift(self, style: Tensor) -> tuple[Tensor, Tensor]:
         gain, shift = F.linear(style, self.weight, self.bias).chunk(2, dim=-1)
         return 1 + gain, shift
@@ -24,6 +27,7 @@ class AdaIN(nn.Module):
         super().__init__()
         self.affine = StyleAffine(style_size, channels)
 
+    @in_float32
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         gain, shift = self.affine.gain_and_shift(style)
         # The same statistics as instance_norm, which is several times slower on a CPU.
@@ -38,6 +42,7 @@ class AdaLayerNorm(nn.Module):
         super().__init__()
         self.affine = StyleAffine(style_size, channels)
 
+    @in_float32
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         gain, shift = self.affine.gain_and_shift(style)
         normal = F.layer_norm(x, x.shape[-1:], eps=NORM_EPSILON)

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from leantts.runtime.device import kind_of
+
 _BLOCK = 32
 # With fewer taps or channels, the transforms cost more than they save.
 _FEWEST_TAPS = 5
@@ -37,7 +39,8 @@ def pays_off(weight: Tensor) -> bool:
     """Whether `block_conv` is faster than the library's convolution for this weight."""
     _, channels, taps = weight.shape
     wide = channels >= _FEWEST_CHANNELS and _FEWEST_TAPS <= taps <= _BLOCK // 2
-    return wide and weight.device.type != "cuda"
+    # In 16 bits the transforms would add their own rounding to the result.
+    return wide and kind_of(weight) == "cpu" and weight.itemsize >= 4
 
 
 def block_conv(x: Tensor, weight: Tensor, dilation: int) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from leantts.layers.conv import WeightNormed
+from leantts.runtime.precision import in_float32
 
 
 class NormedConv2d(WeightNormed):
@@ -67,6 +68,7 @@ class SpectralConv2d(nn.Module):
         self.left.copy_(F.normalize(matrix @ self.right, dim=0))
 
     @property
+    @in_float32
     def weight(self) -> Tensor:
         norm = torch.dot(self.left, torch.mv(self.unscaled.flatten(1), self.right))
         return self.unscaled / norm

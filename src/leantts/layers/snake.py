@@ -5,6 +5,8 @@ backward pass, and a decoder has 48 or 96 of them. Here the backward pass rebuil
 from the input and its two statistics.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ from torch.nn.grad import conv2d_weight
 from leantts.layers.adain import NORM_EPSILON, StyleAffine
 from leantts.layers.block_conv import block_conv, pays_off
 from leantts.layers.conv import NormedConv1d
+from leantts.runtime.device import kind_of
+from leantts.runtime.precision import widen, without_autocast, working_dtype
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
@@ -25,7 +29,7 @@ def snake(x: Tensor, alpha: Tensor) -> Tensor:
 
 def fastest_layout(x: Tensor) -> Tensor:
     """`x`, shape (batch, channels, time), in the memory order in which it convolves fastest."""
-    if x.device.type == "cuda":
+    if kind_of(x) != "cpu":
         return x.contiguous()
     return x.transpose(1, 2).contiguous().transpose(1, 2)
 
@@ -48,6 +52,8 @@ def _geometry(weight: Tensor, dilation: int) -> dict[str, Any]:
 
 
 class _AdaINSnakeConv(torch.autograd.Function):
+    """The convolutions run in the weight's type, and all else in at least fp32."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -59,17 +65,17 @@ class _AdaINSnakeConv(torch.autograd.Function):
         bias: Tensor,
         dilation: int,
     ) -> Tensor:
-        mean = x.mean(-1, keepdim=True)
+        mean = widen(x).mean(-1, keepdim=True)
         styled = x - mean
         scratch = styled.square()
         inverse_std = scratch.mean(-1, keepdim=True).add_(NORM_EPSILON).rsqrt_()
         styled.mul_(gain * inverse_std).add_(shift)
         torch.mul(styled, alpha, out=scratch).sin_().square_()
-        activated = styled.addcmul_(scratch, alpha.reciprocal())
-        del scratch
+        activated = styled.addcmul_(scratch, alpha.reciprocal()).to(weight.dtype)
+        del scratch, styled
         ctx.save_for_backward(x, mean, inverse_std, gain, shift, alpha, weight)
         ctx.dilation = dilation
-        return _convolve(activated, weight, dilation) + bias[:, None]
+        return _convolve(activated, weight, dilation) + bias[:, None].to(weight.dtype)
 
     @staticmethod
     @once_differentiable
@@ -77,8 +83,9 @@ class _AdaINSnakeConv(torch.autograd.Function):
         x, mean, inverse_std, gain, shift, alpha, weight = ctx.saved_tensors
         wants_alpha, wants_weight, wants_bias = ctx.needs_input_grad[3:6]
         d_alpha = d_weight = None
-        d_bias = grad.sum((0, 2)) if wants_bias else None
-        d_activated = _convolve(fastest_layout(grad), weight.transpose(0, 1).flip(2), ctx.dilation)
+        d_bias = grad.sum((0, 2), dtype=alpha.dtype) if wants_bias else None
+        mirrored = weight.transpose(0, 1).flip(2)
+        d_activated = widen(_convolve(fastest_layout(grad), mirrored, ctx.dilation))
 
         normal = (x - mean).mul_(inverse_std)
         styled = (normal * gain).add_(shift)
@@ -87,7 +94,9 @@ class _AdaINSnakeConv(torch.autograd.Function):
             ripple = (styled * alpha).sin_().square_().div_(alpha)
             if wants_weight:
                 # Unlike the other two convolutions, this one is slow in channels-last order.
-                image, d_image = (t.contiguous().unsqueeze(2) for t in (styled + ripple, grad))
+                image, d_image = (
+                    t.to(weight.dtype).contiguous().unsqueeze(2) for t in (styled + ripple, grad)
+                )
                 shape, geometry = weight.unsqueeze(2).shape, _geometry(weight, ctx.dilation)
                 d_weight = conv2d_weight(image, shape, d_image, **geometry).squeeze(2)
                 del image, d_image
@@ -101,11 +110,14 @@ class _AdaINSnakeConv(torch.autograd.Function):
         d_gain = torch.mul(d_styled, normal, out=slope).sum(-1, keepdim=True)
         steps = x.shape[-1]
         d_x = d_styled.addcmul_(normal, d_gain / -steps).sub_(d_shift / steps)
-        return d_x.mul_(gain * inverse_std), d_gain, d_shift, d_alpha, d_weight, d_bias, None
+        d_x = d_x.mul_(gain * inverse_std).to(x.dtype)
+        return d_x, d_gain, d_shift, d_alpha, d_weight, d_bias, None
 
 
 class AdaINSnakeConv(nn.Module):
     """conv(snake(adain(x, style))) on (batch, channels, time)."""
+
+    fused = True
 
     def __init__(self, style_size: int, channels: int, kernel: int, dilation: int) -> None:
         super().__init__()
@@ -114,14 +126,27 @@ class AdaINSnakeConv(nn.Module):
         self.conv = NormedConv1d(channels, channels, kernel, dilation=dilation)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        gain, shift = self.affine.gain_and_shift(style)
+        gain, shift = (each[..., None] for each in self.affine.gain_and_shift(style))
         conv = self.conv
-        return _AdaINSnakeConv.apply(
-            x,
-            gain[..., None],
-            shift[..., None],
-            self.alpha,
-            conv.weight,
-            conv.bias,
-            conv.dilation,
-        )
+        if not self.fused:
+            normal = F.instance_norm(widen(x), eps=NORM_EPSILON)
+            return conv(snake(gain * normal + shift, self.alpha))
+        weight = conv.weight
+        weight = weight.to(working_dtype(weight.dtype))
+        with without_autocast():
+            return _AdaINSnakeConv.apply(
+                x, gain, shift, self.alpha, weight, conv.bias, conv.dilation
+            )
+
+
+@contextmanager
+def unfused(network: nn.Module) -> Iterator[None]:
+    """Within this context the network's chains are written out, for comparison."""
+    chains = [module for module in network.modules() if isinstance(module, AdaINSnakeConv)]
+    for chain in chains:
+        chain.fused = False
+    try:
+        yield
+    finally:
+        for chain in chains:
+            chain.fused = True

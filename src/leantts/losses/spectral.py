@@ -13,12 +13,12 @@ from leantts.audio.mel import SAMPLE_RATE, log_mel
 
 BANDS = 128
 # FFT size, hop and window.
-_RESOLUTIONS = [(1024, 120, 600), (2048, 240, 1200), (512, 50, 240)]
+RESOLUTIONS = [(1024, 120, 600), (2048, 240, 1200), (512, 50, 240)]
 
 
 def mel_pyramid(wave: Tensor) -> list[Tensor]:
     """(batch, samples) to one (batch, BANDS, frames) for each resolution."""
-    return [log_mel(wave, *resolution, BANDS, SAMPLE_RATE / 2) for resolution in _RESOLUTIONS]
+    return [log_mel(wave, *resolution, BANDS, SAMPLE_RATE / 2) for resolution in RESOLUTIONS]
 
 
 def mel_magnitudes(pyramid: Sequence[Tensor]) -> Tensor:

@@ -19,6 +19,9 @@ _NEVER_USED = {"masked_spec_embed"}
 class SpeechModel(nn.Module):
     """Any wav2vec2-style encoder of transformers."""
 
+    # So checkpoints leave it out.
+    never_trained = True
+
     def __init__(self, encoder: Any) -> None:
         super().__init__()
         self.encoder = encoder.eval().requires_grad_(False)
@@ -38,7 +41,7 @@ class SpeechModel(nn.Module):
 
     def joined(self, wave: Tensor) -> Tensor:
         """What the SLM critic reads: (batch, states * hidden, frames)."""
-        return torch.cat(self(wave), dim=2).mT
+        return torch.cat(self(wave), dim=2).float().mT
 
     def shadow(self) -> "SpeechModel":
         """The same shapes on meta tensors."""
@@ -77,6 +80,13 @@ def load_slm(name: str) -> SpeechModel:
     if missing := set(report["missing_keys"]) - _NEVER_USED:
         raise LeanTTSError(f"{name} lacks the weight {min(missing)}. Fetch it again.")
     return SpeechModel(encoder)
+
+
+def default_shaped_slm() -> SpeechModel:
+    """Random weights in the shape of `DEFAULT_SLM`, to plan and to measure with."""
+    from transformers import WavLMConfig, WavLMModel
+
+    return SpeechModel(WavLMModel(WavLMConfig()))
 
 
 def tiny_slm(hidden: int, states: int) -> SpeechModel:

@@ -1,15 +1,10 @@
 """Finding, for every phase, the fastest plan that fits."""
 
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import torch
-
-from leantts.config import GIB, format_size
-from leantts.errors import LeanTTSError
-from leantts.planner.trace import FusedLSTMs, LiveBytes
+from leantts.config import GIB
+from leantts.planner.footprint import Footprint, Target, footprint, tensors_in
 from leantts.runtime.plan import Plan
 from leantts.training.phase import Phase
 
@@ -17,87 +12,88 @@ from leantts.training.phase import Phase
 # allocator has not reused. docs/memory.md sets these figures beside measured peaks.
 _CPU_FIXED = 0.55 * GIB
 _CPU_FRAGMENTATION = 0.25
-_GPU_FIXED = 0.8 * GIB
+GPU_CONTEXT_BYTES = round(0.6 * GIB)
+_GPU_WORKSPACES = 0.15 * GIB
 _GPU_FRAGMENTATION = 0.10
-
-
-class NoFitError(LeanTTSError):
-    def __init__(self, message: str, enough_bytes: int) -> None:
-        super().__init__(message)
-        self.enough_bytes = enough_bytes
 
 
 @dataclass(frozen=True)
 class Forecast:
-    plan: Plan
-    tensor_bytes: int
+    # The chosen plan, and then the leaner ones to fall back on.
+    plans: Sequence[Plan]
+    tensors: Footprint
     margin_bytes: int
 
     @property
+    def plan(self) -> Plan:
+        return self.plans[0]
+
+    @property
     def total_bytes(self) -> int:
-        return self.tensor_bytes + self.margin_bytes
+        return self.tensors.peak + self.margin_bytes
 
 
-def trace_peak(phase: Phase, plan: Plan) -> int:
-    """The most bytes of live tensors in a worst-case update of a phase built on meta tensors."""
-    live = LiveBytes(phase.weights.state_dict().values())
-    with phase.active() as optimizer, FusedLSTMs(), live:
-        # The optimiser's state comes into being with its first step.
-        for group in optimizer.groups:
-            for parameter in group.parameters:
-                parameter.grad = torch.empty_like(parameter)
-        optimizer.step()
-        # From the second micro-batch on the gradients are alive too, and nothing more changes.
-        size = min(phase.batch_size, 2 * plan.micro_batch)
-        phase.update([phase.worst_item()] * size, plan, optimizer)
-    return live.peak
+@dataclass(frozen=True)
+class Planner:
+    """For phases that are built on meta tensors."""
 
+    target: Target
+    # The settings that the phases were made with, as a key for the cache.
+    recipe: str
+    # The host memory that the process holds already, apart from the weights.
+    held_bytes: int = 0
 
-def candidates(batch_size: int) -> Iterator[Plan]:
-    """Plans from the fastest to the leanest. Recomputation costs more than splitting does."""
-    micro_batch = batch_size
-    while micro_batch > 1:
-        yield Plan(micro_batch)
-        micro_batch = (micro_batch + 1) // 2
-    yield Plan(1)
-    yield Plan(1, recompute=True)
+    def leanest(self, phase: Phase) -> Forecast:
+        return self.forecast(phase, self._plans(phase)[-1:])
 
+    def fastest(self, phase: Phase, budget: int, guess: Plan | None = None) -> Forecast:
+        """The first plan that fits, or the last if none does. A good `guess` saves traces."""
+        plans = self._plans(phase)
+        low, high = 0, len(plans) - 1
+        # First comes the guess, or else the leanest plan that only splits the batch.
+        splitting = [i for i, plan in enumerate(plans) if plan == Plan(plan.micro_batch)]
+        tried = max(splitting, default=0)
+        if guess is not None:
+            tried = next((i for i, plan in enumerate(plans) if _covers(plan, guess)), high)
+        beside_guess = guess is not None
+        while low < high:
+            tried = min(max(tried, low), high - 1)
+            if self.forecast(phase, plans[tried:]).total_bytes <= budget:
+                high, neighbour = tried, tried - 1
+            else:
+                low = neighbour = tried + 1
+            tried, beside_guess = neighbour if beside_guess else (low + high) // 2, False
+        return self.forecast(phase, plans[low:])
 
-def _margin(device: torch.device, tensor_bytes: int, held_bytes: int) -> int:
-    if device.type == "cuda":
-        return round(_GPU_FIXED + _GPU_FRAGMENTATION * tensor_bytes)
-    return round(held_bytes + _CPU_FIXED + _CPU_FRAGMENTATION * tensor_bytes)
-
-
-def _forecast(phase: Phase, budget: int, device: torch.device, held_bytes: int) -> Forecast:
-    """The first candidate that fits, or the last if none does."""
-
-    @cache
-    def forecast(plan: Plan) -> Forecast:
-        tensor_bytes = trace_peak(phase, plan)
-        return Forecast(plan, tensor_bytes, _margin(device, tensor_bytes, held_bytes))
-
-    plans = list(candidates(phase.batch_size))
-    first = bisect_left(plans[:-1], True, key=lambda plan: forecast(plan).total_bytes <= budget)
-    return forecast(plans[first])
-
-
-def plan_phases(
-    phases: Sequence[Phase], budget: int, device: torch.device, held_bytes: int
-) -> list[Forecast]:
-    """A plan for each phase, or an error that gives the smallest budget that would do.
-
-    The phases are built on meta tensors. `held_bytes` is the host memory that the process holds
-    already, apart from the weights.
-    """
-    forecasts = [_forecast(phase, budget, device, held_bytes) for phase in phases]
-    phase, worst = max(zip(phases, forecasts, strict=True), key=lambda pair: pair[1].total_bytes)
-    if worst.total_bytes > budget:
-        # Rounded up with room to spare, since what the process holds varies a little.
-        enough = round((worst.total_bytes * 20 // GIB + 2) * GIB / 20)
-        raise NoFitError(
-            f"{format_size(budget)} of memory is too little: the {phase.name} phase needs "
-            f"{format_size(worst.total_bytes)} even on the leanest plan.",
-            enough,
+    def forecast(self, phase: Phase, plans: Sequence[Plan]) -> Forecast:
+        """For the first of `plans`: its update or a validation, whichever takes more."""
+        plan = plans[0]
+        idling = replace(plan, micro_batch=1, recompute=())
+        tensors = max(
+            footprint(phase, plan, self.target, self.recipe),
+            footprint(phase, idling, self.target, self.recipe, validating=True),
+            key=lambda each: each.peak,
         )
-    return forecasts
+        return Forecast(plans, tensors, self._margin(phase, tensors))
+
+    def _plans(self, phase: Phase) -> list[Plan]:
+        return phase.plans(self.target.rows(phase), self.target.has_host)
+
+    def _margin(self, phase: Phase, tensors: Footprint) -> int:
+        # Weights and state are allocated once. Only what comes and goes leaves holes.
+        passing = tensors.gradients + tensors.activations
+        item = sum(tensor.nbytes for tensor in tensors_in(phase.worst_item()))
+        if self.target.kind == "cuda":
+            # A waveform or two of each item waits on the device while the critics are updated.
+            waiting = item * self.target.rows(phase)
+            fixed = GPU_CONTEXT_BYTES + _GPU_WORKSPACES
+            return round(fixed + _GPU_FRAGMENTATION * passing + waiting)
+        # This step's batch, the next one, and those waveforms.
+        batches = 3 * item * phase.batch_size
+        return round(self.held_bytes + _CPU_FIXED + _CPU_FRAGMENTATION * passing + batches)
+
+
+def _covers(plan: Plan, other: Plan) -> bool:
+    """Whether `plan` pulls every lever that `other` does."""
+    splits = plan.micro_batch <= other.micro_batch and plan.host_state >= other.host_state
+    return splits and set(plan.recompute) >= set(other.recompute)

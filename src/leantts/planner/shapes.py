@@ -4,8 +4,7 @@ torch works out many results' shapes in Python, at up to a millisecond each. A s
 hundred distinct operations tens of thousands of times, so their shapes are remembered.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,13 +12,16 @@ from torch import Tensor
 
 _Layout = tuple[torch.Size, tuple[int, ...], torch.dtype]
 _results: dict[object, _Layout | list[_Layout | None] | None] = {}
+# Operations are never freed, and their ids hash much faster than they do.
+_effects: dict[int, str] = {}
+_PLAIN = frozenset((int, float, bool, type(None)))
+_META = torch.device("meta")
 
 
 class _NotMetaError(Exception):
     pass
 
 
-@cache
 def _effect(operation: Any) -> str:
     """`new` tensors, its first argument changed `in place`, or `other`, such as views."""
     aliases = [result.alias_info for result in operation._schema.returns]
@@ -29,20 +31,25 @@ def _effect(operation: Any) -> str:
     return "in place" if in_place and torch.Tag.inplace_view not in operation.tags else "other"
 
 
-def _describe(value: object) -> object:
-    if isinstance(value, Tensor):
-        if not value.is_meta:
+def _describe(values: Iterable[Any]) -> tuple[object, ...]:
+    described: list[object] = []
+    for value in values:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            described.append(_describe(value))
+        elif kind in _PLAIN or not isinstance(value, Tensor):
+            # The type too, since 1 == 1.0 but they promote differently.
+            described += kind, value
+        elif value.is_meta:
+            described += value.shape, value.stride(), value.dtype
+        else:
             raise _NotMetaError
-        return value.shape, value.stride(), value.dtype
-    if isinstance(value, list | tuple):
-        return tuple(map(_describe, value))
-    # The type too, since 1 == 1.0 but they promote differently.
-    return type(value), value
+    return tuple(described)
 
 
 def _empty(layout: _Layout) -> Tensor:
     shape, stride, dtype = layout
-    return torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+    return torch.empty_strided(shape, stride, dtype=dtype, device=_META)
 
 
 def _layout(tensor: Tensor) -> _Layout:
@@ -50,11 +57,12 @@ def _layout(tensor: Tensor) -> _Layout:
 
 
 def run_remembering_shapes(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    effect = _effect(operation)
+    name = id(operation)
+    effect = _effects.get(name) or _effects.setdefault(name, _effect(operation))
     if effect == "other":
         return operation(*args, **kwargs)
     try:
-        key = operation, _describe(args), _describe(tuple(kwargs.items()))
+        key = name, _describe(args), _describe(kwargs.items())
     except _NotMetaError:
         return operation(*args, **kwargs)
     if key in _results:

@@ -1,30 +1,43 @@
 """Counting the bytes of live tensors while code runs, on meta tensors or real ones."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from leantts.planner.shapes import run_remembering_shapes
+from leantts.runtime.wrapping import wrapped
 
 # What a fused LSTM keeps for its backward pass, in multiples of its output.
 _LSTM_WORKSPACE = 16
 
 
 class LiveBytes(TorchDispatchMode):
-    """Counts each storage once, from the operation that makes it until it is freed."""
+    """Counts each storage once, from the operation that makes it until it is freed.
 
-    def __init__(self, existing: Iterable[Tensor] = ()) -> None:
+    With `only`, tensors on other types of device do not count.
+    """
+
+    def __init__(self, existing: Iterable[Tensor] = (), only: str | None = None) -> None:
         super().__init__()
         self.now = 0
         self.peak = 0
-        self._counted: set[int] = set()
+        self._only = only
+        # `now` after each allocation, and by storage its place in that list.
+        self._history: list[int] = []
+        self._counted: dict[int, tuple[int, weakref.ref]] = {}
         for tensor in existing:
             self._count(tensor)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Nothing is compiled under this mode, and the guard would be a quarter of a trace's time.
+        return False
 
     def __torch_dispatch__(
         self,
@@ -34,29 +47,47 @@ class LiveBytes(TorchDispatchMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         result = run_remembering_shapes(func, args, kwargs or {})
-        for leaf in result if isinstance(result, tuple | list) else (result,):
-            if isinstance(leaf, Tensor):
-                self._count(leaf)
+        if isinstance(result, Tensor):
+            self._count(result)
+        elif isinstance(result, tuple | list):
+            for leaf in result:
+                if isinstance(leaf, Tensor):
+                    self._count(leaf)
         return result
+
+    @contextmanager
+    def as_if_repeated(self, results: Callable[[], Iterable[Tensor]]) -> Iterator[None]:
+        """Count the block as its own second run, which adds into the `results` of the first."""
+        start = len(self._history)
+        yield
+        storages = (tensor.untyped_storage() for tensor in results())
+        sizes = {self._counted[id(storage)][0]: storage.nbytes() for storage in storages}
+        later = 0
+        for moment in reversed(range(start, len(self._history))):
+            later += sizes.get(moment, 0)
+            self.peak = max(self.peak, self._history[moment] + later)
 
     def _count(self, tensor: Tensor) -> None:
         # A storage's Python object lives as long as the storage does.
         storage = tensor.untyped_storage()
-        if id(storage) not in self._counted:
-            self._counted.add(id(storage))
-            weakref.finalize(storage, self._free, id(storage), storage.nbytes()).atexit = False
-            self.now += storage.nbytes()
-            self.peak = max(self.peak, self.now)
+        if (key := id(storage)) in self._counted or self._only not in (None, tensor.device.type):
+            return
+        size = storage.nbytes()
+        watch = weakref.ref(storage, partial(self._free, key, size))
+        self._counted[key] = len(self._history), watch
+        self.now += size
+        self._history.append(self.now)
+        self.peak = max(self.peak, self.now)
 
-    def _free(self, key: int, size: int) -> None:
-        self._counted.remove(key)
+    def _free(self, key: int, size: int, _: object) -> None:
+        del self._counted[key]
         self.now -= size
 
 
 class _LSTMStandIn(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, hidden: int, *weights: Tensor) -> Tensor:
-        output = x.new_empty(*x.shape[:-1], hidden)
+    def forward(ctx: Any, x: Tensor, width: int, *weights: Tensor) -> Tensor:
+        output = x.new_empty(*x.shape[:-1], width)
         ctx.save_for_backward(x, *weights, x.new_empty(_LSTM_WORKSPACE, *output.shape))
         return output
 
@@ -66,20 +97,15 @@ class _LSTMStandIn(torch.autograd.Function):
         return torch.empty_like(x), None, *map(torch.empty_like, weights)
 
 
-class FusedLSTMs(TorchFunctionMode):
+def fused_lstms(weights: nn.Module) -> AbstractContextManager[None]:
     """On meta tensors an LSTM is unrolled, which is slow and leaves out its workspace.
 
-    This puts in its place a single operation that holds the same memory.
+    This puts in its place a single operation that holds the same memory, and has no last state.
     """
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if func is torch.lstm and args[0].is_meta:
-            x, (hidden, cell), weights = args[:3]
-            return _LSTMStandIn.apply(x, hidden.shape[-1], *weights), hidden, cell
-        return func(*args, **(kwargs or {}))
+    def stand_in(forward: Any) -> Callable[[Tensor], tuple[Tensor, None]]:
+        lstm = forward.__self__
+        width = lstm.hidden_size * (1 + lstm.bidirectional)
+        return lambda x: (_LSTMStandIn.apply(x, width, *lstm.parameters()), None)
+
+    return wrapped((m for m in weights.modules() if isinstance(m, nn.LSTM)), stand_in)

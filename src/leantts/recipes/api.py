@@ -1,25 +1,28 @@
 """`leantts.finetune` and `leantts.train`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from leantts.catalog.folder import Model
 from leantts.catalog.resolve import DEFAULT_MODEL, open_model
 from leantts.data.dataset import Dataset
-from leantts.data.prepare import open_source, require_source
+from leantts.data.prepare import require_source
 from leantts.errors import LeanTTSError
-from leantts.recipes.course import Course, speakers_of
+from leantts.recipes.choosing import (
+    FINE_TUNING_RECIPES,
+    TRAINING_RECIPES,
+    course_for,
+    require_one_model,
+    require_one_of,
+)
+from leantts.recipes.course import speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
-from leantts.recipes.launch import Launch
+from leantts.recipes.launch import Launch, Task
 from leantts.recipes.original_config.job import read_job
-from leantts.recipes.pretraining.aligner import AlignerCourse
-from leantts.recipes.pretraining.plbert import PLBertCourse
-from leantts.recipes.published.course import LESSONS, PublishedCourse, has_encoders
-from leantts.recipes.quick.course import QuickCourse
-
-FINE_TUNING_RECIPES = ("quick", "voice", "full")
-TRAINING_RECIPES = ("aligner", "plbert", *LESSONS)
+from leantts.recipes.published.course import has_encoders
+from leantts.recipes.starting import start
+from leantts.recipes.wishes import Wishes
 
 
 def finetune(
@@ -35,26 +38,30 @@ def finetune(
     minutes: float | None = None,
     seed: int = 0,
     language: str | None = None,
+    precision: str = "auto",
     device: str = "auto",
+    gpus: int | None = None,
     slm: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Path:
-    """Fine-tune `base` on the recordings in `source`, and return the new run folder `out`.
+    """Fine-tune `base` on the recordings in `source`, and return the run folder `out`.
 
     `recipe` is by default `full` for a StyleTTS 2 base, and `quick` for Kokoro. `memory` is the
     most that the process may hold on its device, such as "4GiB". `minutes` covers the whole
     call, preparation included; with `steps` too, the run ends at whichever comes first.
-    `overrides` maps dotted keys of the recipe to values, as `--set` does.
+    `overrides` maps dotted keys of the recipe to values, as `--set` does. `gpus` starts that
+    many processes. The same call on a run that was stopped continues it.
     """
-    launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
-    if recipe is not None:
-        _require_one_of(FINE_TUNING_RECIPES, recipe)
-    model, dataset = _open_with_base(source, base, language, launch)
-    recipe = recipe or ("full" if has_encoders(model) else "quick")
-    course = _course(recipe, model, dataset, _changes(batch, crop, overrides), seed, slm)
-    # The course holds what it needs of the base, and the rest can be freed.
-    del model
-    return launch.run(course, str(base))
+    arguments = dict(locals())
+    wishes = Wishes.among(arguments)
+    require_one_of(FINE_TUNING_RECIPES, recipe)
+
+    def make_task(launch: Launch) -> Task:
+        model, dataset = _open_with_base(source, base, language, launch)
+        name = recipe or ("full" if has_encoders(model) else "quick")
+        return Task(course_for(name, model, dataset, wishes.changes, seed, slm), str(base))
+
+    return start("finetune", arguments, wishes, make_task)
 
 
 def train(
@@ -72,7 +79,9 @@ def train(
     minutes: float | None = None,
     seed: int = 0,
     language: str | None = None,
+    precision: str = "auto",
     device: str = "auto",
+    gpus: int | None = None,
     slm: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Path:
@@ -82,50 +91,44 @@ def train(
     a YAML file of the original StyleTTS 2. It stands in for `source`, `recipe` and the model, and
     any argument that is given overrides it. The other arguments are those of `finetune`.
     """
+    arguments = dict(locals())
     if out is None:
         raise TypeError("train() needs `out`, the run folder to create")
-    launch = Launch(out, memory=memory, steps=steps, minutes=minutes, seed=seed, device=device)
-    if recipe is not None:
-        _require_one_of(TRAINING_RECIPES, recipe)
-    if arch is not None and base is not None:
-        raise LeanTTSError("A base has its own sizes. Give either --arch or --base, not both.")
-    changes = _changes(batch, crop, overrides)
-    if config is not None:
-        job = read_job(
-            config,
-            source,
-            recipe=recipe,
-            arch=arch,
-            base=base,
-            changes=changes,
-            slm=slm,
-            language=language,
-            seed=seed,
-        )
-        course = _course(job.start.recipe, job.start.model, job.dataset, job.changes, seed, job.slm)
-        name, validation = job.start.name, job.validation
-        del job
-        return launch.run(course, name, validation)
-    if source is None or recipe is None:
-        raise LeanTTSError(
-            f"Give the recordings and a --recipe ({', '.join(TRAINING_RECIPES)}), "
-            "or --config with a YAML file of StyleTTS 2."
-        )
-    if base is None:
-        dataset = open_source(source, language, until=launch.reading_ends())
-        speakers = len(speakers_of(dataset))
-        arch = arch or ("libritts" if speakers > 1 else "ljspeech")
-        model = new_model(*named_sizes(arch, speakers), seed)
-    else:
-        model, dataset = _open_with_base(source, base, language, launch)
-    course = _course(recipe, model, dataset, changes, seed, slm)
-    del model
-    return launch.run(course, str(base or arch))
+    wishes = Wishes.among(arguments)
+    require_one_of(TRAINING_RECIPES, recipe)
+    require_one_model(arch, base)
 
+    def make_task(launch: Launch) -> Task:
+        if config is not None:
+            job = read_job(
+                config,
+                source,
+                recipe=recipe,
+                arch=arch,
+                base=base,
+                changes=wishes.changes,
+                slm=slm,
+                language=language,
+                seed=seed,
+            )
+            first = job.start
+            course = course_for(first.recipe, first.model, job.dataset, job.changes, seed, job.slm)
+            return Task(course, first.name, job.validation)
+        if source is None or recipe is None:
+            raise LeanTTSError(
+                f"Give the recordings and a --recipe ({', '.join(TRAINING_RECIPES)}), "
+                "or --config with a YAML file of StyleTTS 2."
+            )
+        if base is None:
+            dataset = launch.read(source, language)
+            speakers = len(speakers_of(dataset))
+            name = arch or ("libritts" if speakers > 1 else "ljspeech")
+            model = new_model(*named_sizes(name, speakers), seed)
+        else:
+            name, (model, dataset) = str(base), _open_with_base(source, base, language, launch)
+        return Task(course_for(recipe, model, dataset, wishes.changes, seed, slm), name)
 
-def _require_one_of(recipes: Sequence[str], recipe: str) -> None:
-    if recipe not in recipes:
-        raise LeanTTSError(f"This command has no recipe {recipe!r}. It has: {', '.join(recipes)}.")
+    return start("train", arguments, wishes, make_task)
 
 
 def _open_with_base(
@@ -134,33 +137,4 @@ def _open_with_base(
     """The base comes first, since a list with no language of its own is read in the base's."""
     require_source(source)
     model = open_model(base)
-    spoken = model.card.text.language
-    return model, open_source(
-        source, language, default_language=spoken, until=launch.reading_ends()
-    )
-
-
-def _changes(
-    batch: int | None, crop: float | None, overrides: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    given = {key: value for key, value in [("batch", batch), ("crop", crop)] if value is not None}
-    return {**given, **(overrides or {})}
-
-
-def _course(
-    recipe: str,
-    model: Model,
-    dataset: Dataset,
-    changes: Mapping[str, Any],
-    seed: int,
-    slm: str | None,
-) -> Course:
-    if recipe in LESSONS:
-        return PublishedCourse(recipe, model, dataset, changes, seed, slm)
-    if slm is not None:
-        raise LeanTTSError(f"The recipe `{recipe}` uses no SLM. Leave --slm out.")
-    if recipe == "aligner":
-        return AlignerCourse(model, dataset, changes, seed)
-    if recipe == "plbert":
-        return PLBertCourse(model, dataset, changes, seed)
-    return QuickCourse(recipe, model, dataset, changes, seed)
+    return model, launch.read(source, language, model.card.text.language)

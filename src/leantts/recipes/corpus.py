@@ -11,7 +11,7 @@ from pathlib import Path
 from leantts.data.dataset import Clip
 from leantts.data.sampling import speakers_in_turn
 from leantts.errors import LeanTTSError
-from leantts.progress import progress_bar
+from leantts.progress import progress_bar, track
 from leantts.recipes.extraction import Extractor, MismatchError
 
 logger = logging.getLogger(__name__)
@@ -26,6 +26,11 @@ class Example:
     clip: Clip
     features_file: Path
 
+    @property
+    def label(self) -> str:
+        """Enough for a user to find the recording."""
+        return f"{self.clip.audio.name} ({self.clip.text[:40]!r})"
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -39,6 +44,23 @@ def _example(clip: Clip, extractor: Extractor) -> Example | None:
     except MismatchError as error:
         logger.warning("Left out the clip that says %r: %s.", clip.text[:60], error)
         return None
+
+
+def recall(
+    clips: Sequence[Clip], extractor: Extractor, training: Sequence[str], validation: Sequence[str]
+) -> Corpus:
+    """The corpus that `gather` once chose, from its clips' ids."""
+    by_id = {clip.id: clip for clip in clips}
+    if missing := {*training, *validation} - by_id.keys():
+        raise LeanTTSError(
+            f"The run uses {len(missing)} clips that the source no longer has, such as "
+            f"{min(missing)}. Give it the same recordings, or choose another folder with -o."
+        )
+    examples = [
+        Example(by_id[name], extractor.features_file(by_id[name]))
+        for name in track([*training, *validation], "Finding features")
+    ]
+    return Corpus(examples[: len(training)], examples[len(training) :])
 
 
 def gather(

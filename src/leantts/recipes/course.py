@@ -1,19 +1,37 @@
 """What a recipe hands over to be run."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
 
 from leantts.audio.mel import FRAME, SAMPLE_RATE
-from leantts.catalog.card import Card
-from leantts.config import Settings
-from leantts.data.dataset import Dataset
+from leantts.catalog.card import Card, text_digest
+from leantts.config import Settings, override
+from leantts.data.dataset import DEFAULT_SPEAKER, Clip, Dataset
 from leantts.data.features import Features
 from leantts.recipes.corpus import Corpus
+from leantts.recipes.crop import SHORTEST, frames_in
 from leantts.recipes.extraction import Extractor, phonemes_of
 from leantts.recipes.learner import Learner
 from leantts.training.phase import Phase
 
 _LONGEST_TEXTS_SPELT = 50
+_TYPICAL_TOKENS = 120
+
+
+@dataclass(frozen=True)
+class Typical(Dataset):
+    """What `plan` assumes without recordings: utterances of 7 s and 120 tokens, and no files."""
+
+    @classmethod
+    def of(cls, language: str) -> "Typical":
+        return cls([Clip("0", Path(), "a" * _TYPICAL_TOKENS, DEFAULT_SPEAKER, 7.0, True)], language)
 
 
 class Course(ABC):
@@ -37,6 +55,27 @@ class Course(ABC):
     def default_steps(self) -> int:
         """The length of a run that is given none."""
 
+    def note(self, corpus: Corpus) -> None:
+        """Put on the learner's card what it is about to be trained on."""
+        card = self.learner.card
+        texts = {*card.trained_texts, *(text_digest(e.clip.text) for e in corpus.training)}
+        text = card.text.model_copy(update={"language": self.dataset.language})
+        changes = {"text": text, "trained_texts": tuple(sorted(texts))}
+        self.learner.card = card.model_copy(update=changes)
+
+    def economies(self) -> dict[str, Mapping[str, Any]]:
+        """Changes of the recipe that may save memory, by the flags that would make them."""
+        if (crop := getattr(self.settings, "crop", SHORTEST)) <= SHORTEST:
+            return {}
+        shorter = max(SHORTEST, crop / 2)
+        return {f"--crop {shorter:g}": {"crop": shorter}}
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A course whose phases have one of the `economies`."""
+        other = copy.copy(self)
+        other.settings = override(self.settings, changes)
+        return other
+
 
 def speakers_of(dataset: Dataset) -> list[str]:
     """The one with the most clips comes first, and becomes the default voice."""
@@ -44,9 +83,14 @@ def speakers_of(dataset: Dataset) -> list[str]:
 
 
 def largest_features(dataset: Dataset, card: Card) -> Features:
-    """A blank clip as long as the longest recording and the longest transcript together."""
-    # The extra second covers the margins of silence that a clip is given.
-    frames = int((max(clip.seconds for clip in dataset.clips) + 1) * SAMPLE_RATE / FRAME)
-    wordiest = sorted(dataset.clips, key=lambda clip: len(clip.text))[-_LONGEST_TEXTS_SPELT:]
-    tokens = 2 + max(len(phonemes_of(clip, dataset.language, card)) for clip in wordiest)
-    return Features.blank(frames, min(tokens, frames, card.architecture.bert.max_tokens))
+    """A clip of noise as long as the longest recording and the longest transcript together."""
+    seconds = max(clip.seconds for clip in dataset.clips)
+    frames, tokens = frames_in(seconds), _TYPICAL_TOKENS
+    if not isinstance(dataset, Typical):
+        # The extra second covers the margins of silence that a clip is given.
+        frames = int((seconds + 1) * SAMPLE_RATE / FRAME)
+        wordiest = sorted(dataset.clips, key=lambda clip: len(clip.text))[-_LONGEST_TEXTS_SPELT:]
+        tokens = 2 + max(len(phonemes_of(clip, dataset.language, card)) for clip in wordiest)
+    blank = Features.blank(frames, min(tokens, frames, card.architecture.bert.max_tokens))
+    noise = torch.randn(blank.wave.shape, generator=torch.Generator().manual_seed(0))
+    return replace(blank, wave=0.05 * noise, pitch=blank.pitch + 150)

@@ -6,13 +6,13 @@ from pydantic import AfterValidator, Field
 
 from leantts.audio.mel import FRAME, SAMPLE_RATE
 
-_SHORTEST = 1.0
+SHORTEST = 1.0
 
 
 def _long_enough(seconds: float) -> float:
-    if seconds < _SHORTEST:
+    if seconds < SHORTEST:
         raise ValueError(
-            f"{seconds} s is too short to learn from. Give {_SHORTEST} s or more; "
+            f"{seconds} s is too short to learn from. Give {SHORTEST} s or more; "
             "--memory is the way to save memory"
         )
     return seconds

@@ -1,25 +1,36 @@
-"""From a course to a finished run: plan, compute features, train."""
+"""From a course to a finished run: check, plan, compute features, train."""
 
+import hashlib
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from leantts.catalog.card import text_digest
-from leantts.config import format_size, parse_size
-from leantts.data.dataset import Clip
+import torch
+
+from leantts.config import format_size
+from leantts.data.dataset import Clip, Dataset
+from leantts.data.prepare import open_source
 from leantts.errors import LeanTTSError
-from leantts.planner.search import NoFitError, plan_phases
-from leantts.recipes.corpus import Corpus, gather
+from leantts.planner.footprint import Target
+from leantts.planner.search import GPU_CONTEXT_BYTES, Forecast
+from leantts.recipes.corpus import Corpus, gather, recall
 from leantts.recipes.course import Course
-from leantts.runtime.device import choose_device
-from leantts.runtime.memory import available_bytes, peak_bytes, release_unused, resident_bytes
-from leantts.runtime.plan import Plan
+from leantts.recipes.fitting import Fitting, as_json, budget_of, describe, free_bytes
+from leantts.recipes.wishes import Wishes
+from leantts.runtime.memory import cap_allocator, peak_bytes
+from leantts.runtime.precision import DTYPES
+from leantts.training.engine import Setup
+from leantts.training.keeper import Keeper, changeable
 from leantts.training.loop import Trainer
-from leantts.training.phase import Phase
-from leantts.training.run import Run, RunRecord, require_free_folder
+from leantts.training.position import Length, Position
+from leantts.training.record import RunRecord
+from leantts.training.run import Run
 from leantts.training.schedule import Schedule
+from leantts.training.trial import try_out
 
 logger = logging.getLogger(__name__)
 
@@ -31,109 +42,208 @@ _CLOSING_SECONDS = 5.0
 _CLOSING_SHARE = 0.015
 
 
+@dataclass(frozen=True)
+class Task:
+    course: Course
+    # What the user called the base.
+    base: str
+    # The clips to validate on. By default a few are held out.
+    validation: Sequence[Clip] = ()
+
+
 class Launch:
-    """Checks what can be checked at once, and starts the clock of `minutes`."""
+    """One command's work on a run, new or continued. Every member of the team makes one."""
 
-    def __init__(
-        self,
-        out: str | Path,
-        *,
-        memory: str | int | None,
-        steps: int | None,
-        minutes: float | None,
-        seed: int,
-        device: str,
-    ) -> None:
-        if minutes is not None and not 0 < minutes < math.inf:
-            raise LeanTTSError(f"--minutes must be more than 0, not {minutes}.")
-        self._began = time.monotonic()
-        self._steps, self._minutes, self._seed = steps, minutes, seed
-        self._device = choose_device(device)
-        self._budget = None if memory is None else parse_size(memory)
-        self._folder = Path(out).expanduser()
-        require_free_folder(self._folder)
+    def __init__(self, run: Run, wishes: Wishes, setup: Setup) -> None:
+        self._run, self._wishes, self._setup, self._team = run, wishes, setup, setup.team
+        stored = self._team.lead(lambda: (found := run.claim()) and found.model_dump_json())
+        self._before = RunRecord.model_validate_json(stored) if stored else None
+        self._read_clips = self._before.read_clips if self._before else None
+        self._earlier_seconds = 0.0
 
-    def reading_ends(self) -> float:
-        """When, by `time.monotonic()`, reading the recordings has had its share of the time."""
-        return time.monotonic() + _READING_SHARE * 60 * (self._minutes or math.inf)
+    def read(self, source: str | Path, language: str | None, spoken: str = "en-us") -> Dataset:
+        """The recordings, or as many as there is time for. `spoken` is the default language."""
+        until, minutes = math.inf, self._wishes.minutes
+        if minutes is not None and self._before is None and self._team.size == 1:
+            until = time.monotonic() + _READING_SHARE * 60 * minutes
+        dataset = open_source(source, language, default_language=spoken, until=until)
+        if time.monotonic() > until:
+            self._read_clips = tuple(clip.id for clip in dataset.clips)
+        elif self._read_clips:
+            by_id = {clip.id: clip for clip in dataset.clips}
+            clips = [by_id[name] for name in self._read_clips if name in by_id]
+            return replace(dataset, clips=clips or dataset.clips)
+        return dataset
 
-    def run(self, course: Course, base: str, validation: Sequence[Clip] = ()) -> Path:
-        """`validation` names the clips to validate on; by default a few are held out."""
-        learner, dataset = course.learner, course.dataset
-        shadows = course.phases(learner.shadow(), Corpus([], []))
-        steps, deadline = self._steps, None
-        if self._minutes is not None:
-            deadline = self._began + 60 * self._minutes * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
+    def run(self, make_task: Callable[["Launch"], Task]) -> None:
+        wishes, setup, team, run = self._wishes, self._setup, self._team, self._run
+        task = team.in_turn(lambda: make_task(self))
+        course = task.course
+        fitting = Fitting(course, Target(setup.device.type, team.size, setup.optimizer_bits))
+        steps, deadline = wishes.steps, None
+        if wishes.minutes is not None:
+            deadline = 60 * wishes.minutes * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
         elif steps is None:
-            steps = max(course.default_steps(), len(shadows))
-        schedule = Schedule([phase.share for phase in shadows], steps, deadline)
-        plans = self._plan(shadows)
+            steps = max(course.default_steps(), len(fitting.phases))
+        schedule = Schedule([phase.share for phase in fitting.phases], steps, deadline)
+        length = Length(steps=steps, minutes=wishes.minutes)
+        record = self._record(task, [phase.name for phase in fitting.phases], length)
 
-        learner.to(self._device)
-        now = time.monotonic()
-        corpus = gather(
-            dataset.clips,
-            course.extractor(),
-            held_out=validation,
-            enough=math.inf if steps is None else steps * course.batch_size,
-            until=math.inf if deadline is None else now + _FEATURES_SHARE * (deadline - now),
-        )
-        texts = {*learner.card.trained_texts, *(text_digest(e.clip.text) for e in corpus.training)}
-        text = learner.card.text.model_copy(update={"language": dataset.language})
-        changes = {"text": text, "trained_texts": tuple(sorted(texts))}
-        learner.card = learner.card.model_copy(update=changes)
+        if (resume := self._resume_point()) is not None:
+            done, self._earlier_seconds = resume[1].finished, resume[1].seconds
+            if done is not None and not length.exceeds(done):
+                logger.warning(
+                    "There is already a run at %s, and it is finished, so nothing was changed. "
+                    "More --steps or --minutes would continue it.",
+                    run.folder,
+                )
+                return
+            logger.info("Continuing from step %d.", resume[1].steps)
+        budget, forecasts = team.in_turn(lambda: self._plan(fitting))
+        team.lead(lambda: run.require_room(self._disk_bytes(course, forecasts)))
+
+        cap_allocator(setup.device, budget - GPU_CONTEXT_BYTES)
+        course.learner.to(setup.device)
+        corpus = self._corpus(task, length, deadline, resume is not None)
+        course.note(corpus)
+        phases, plans = course.phases(course.learner, corpus), [each.plans for each in forecasts]
+        if setup.device.type != "cpu":
+            plans = [try_out(*pair, setup) for pair in zip(phases, plans, strict=True)]
+
+        keeper = Keeper(course.learner, run, setup, wishes.common.checkpoint)
+        used = dict(zip(("training_clips", "validation_clips"), _ids(corpus), strict=True))
+        keeper.write(lambda: run.open(record.model_copy(update=used), resume and resume[1].steps))
+        planned = [as_json(*pair) for pair in zip(phases, forecasts, strict=True)]
+        keeper.write(lambda: run.write("plan.json", {"budget_bytes": budget, "phases": planned}))
+        Trainer(keeper, schedule, setup, self._clock).train(phases, plans, length, resume)
+        self._warn_of_overruns()
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._wishes.began
+
+    def _clock(self) -> float:
+        """The leader's, so that all members take the same decisions."""
+        return self._team.collect(self._seconds())[0]
+
+    def _record(self, task: Task, phases: Sequence[str], length: Length) -> RunRecord:
+        """Without its clips as yet. Refuses one that is not the run in the folder."""
+        course, corpus = task.course, hashlib.sha256()
+        for clip in (*course.dataset.clips, *task.validation):
+            corpus.update(f"{clip.id} {clip.speaker}\n".encode())
+        weights: dict[str, float] = defaultdict(float)
+        for key, tensor in course.learner.state_dict().items():
+            weights[".".join(key.split(".")[:2])] += float(tensor.abs().sum(dtype=torch.float64))
+        optimizer = self._wishes.common.optimizer.model_dump()
         record = RunRecord(
             recipe=course.name,
-            settings=course.settings.model_dump(),
-            base=base,
-            language=dataset.language,
-            seed=self._seed,
-            steps=steps,
-            minutes=self._minutes and round(self._minutes, 2),
-            training_clips=tuple(example.clip.id for example in corpus.training),
-            validation_clips=tuple(example.clip.id for example in corpus.validation),
+            settings={**course.settings.model_dump(mode="json"), "optimizer": optimizer},
+            base=task.base,
+            language=course.dataset.language,
+            seed=self._wishes.seed,
+            steps=length.steps,
+            minutes=length.minutes,
+            training_clips=(),
+            validation_clips=(),
+            phases=tuple(phases),
+            first_weights=weights,
+            corpus_clips=len(course.dataset.clips),
+            corpus_digest=corpus.hexdigest(),
+            read_clips=self._read_clips,
         )
-        phases = course.phases(learner, corpus)
-        Trainer(learner, Run(self._folder, record), schedule, self._device).train(phases, plans)
-        if self._budget is not None and (peak := peak_bytes(self._device)) > self._budget:
+        own = list(self._before.differences(record)) if self._before else []
+        for differences in filter(None, self._team.collect(own, patient=True)):
+            raise LeanTTSError(
+                f"There is already a run at {self._run.folder}, and {'; '.join(differences)}. Give "
+                "the same to continue it, or choose another folder with -o."
+            )
+        if len(set(self._team.collect(record.corpus_digest))) > 1:
+            raise LeanTTSError("The machines have different recordings. Give each the same.")
+        return record
+
+    def _resume_point(self) -> tuple[str, Position] | None:
+        def find() -> tuple[str, str] | None:
+            found = self._run.checkpoints.newest()
+            if found is None and self._before is not None and self._run.has_trained():
+                raise LeanTTSError(
+                    f"The run at {self._run.folder} has lost its checkpoints, so it cannot "
+                    "continue. Name it as --base, and choose another folder with -o."
+                )
+            return found and (found[0], found[1].model_dump_json())
+
+        found = self._team.lead(find)
+        return found and (found[0], Position.model_validate_json(found[1]))
+
+    def _plan(self, fitting: Fitting) -> tuple[int, list[Forecast]]:
+        setup, phases = self._setup, fitting.phases
+        # Asked before this process takes memory there, so that all that is used is others'.
+        device = describe(setup.device)
+        free = free_bytes(setup.device, self._team.local_size)
+        budget = budget_of(self._wishes.budget, free)
+        forecasts = fitting.forecasts(phases, budget)
+        if refusal := fitting.refusal(phases, forecasts, budget, free):
+            raise LeanTTSError(refusal)
+        precision = next(name for name, dtype in DTYPES.items() if dtype == setup.precision)
+        batch, ranks = phases[0].batch_size, self._team.size
+        shares = " + ".join(str(len(range(rank, batch, ranks))) for rank in range(ranks))
+        split = f" = {shares} over {ranks} processes" if ranks > 1 else ""
+        logger.info("Training in %s on %s. Batch: %d%s.", precision, device, batch, split)
+        for phase, forecast in zip(phases, forecasts, strict=True):
+            sizes = format_size(forecast.total_bytes), format_size(budget)
+            logger.info(
+                "Plan for %s: %s; predicted peak %s of %s.", phase.name, forecast.plan, *sizes
+            )
+        return budget, forecasts
+
+    def _disk_bytes(self, course: Course, forecasts: Sequence[Forecast]) -> int:
+        weights = sum(tensor.nbytes for tensor in changeable(course.learner).values())
+        checkpoint = weights + max(forecast.tensors.state for forecast in forecasts)
+        # A new checkpoint or model is whole before the old one goes.
+        return (self._wishes.common.checkpoint.keep + 1) * checkpoint + 3 * weights
+
+    def _corpus(self, task: Task, length: Length, deadline: float | None, resumes: bool) -> Corpus:
+        course, before = task.course, self._before
+        clips, extractor = [*course.dataset.clips, *task.validation], course.extractor()
+
+        def choose() -> tuple[Sequence[str], Sequence[str]]:
+            pool, held_out = course.dataset.clips, task.validation
+            old: Sequence[str] = ()
+            if resumes and before is not None:
+                if not length.exceeds(Length(steps=before.steps, minutes=before.minutes)):
+                    return before.training_clips, before.validation_clips
+                # A longer run has a use for more clips. Those that validate stay the same.
+                old, kept_out = before.training_clips, set(before.validation_clips)
+                held_out = [clip for clip in clips if clip.id in kept_out]
+                kept_out -= set(old)
+                pool = [clip for clip in pool if clip.id not in kept_out]
+            left = math.inf if deadline is None else deadline - self._seconds()
+            training, validation = _ids(
+                gather(
+                    pool,
+                    extractor,
+                    held_out=held_out,
+                    enough=math.inf if length.steps is None else length.steps * course.batch_size,
+                    until=time.monotonic() + _FEATURES_SHARE * left,
+                )
+            )
+            if old and before is not None:
+                return tuple(dict.fromkeys([*old, *training])), before.validation_clips
+            return training, validation
+
+        chosen = self._team.lead(choose)
+        return self._team.in_turn(lambda: recall(clips, extractor, *chosen))
+
+    def _warn_of_overruns(self) -> None:
+        budget, minutes = self._wishes.budget, self._wishes.minutes
+        if budget is not None and (peak := peak_bytes(self._setup.device)) > budget:
             logger.warning(
                 "The process held %s at its peak, which is over budget.", format_size(peak)
             )
-        if self._minutes is not None and time.monotonic() > self._began + 60 * self._minutes:
+        if minutes is not None and self._seconds() > 60 * minutes:
             logger.warning(
                 "That took longer than asked: loading, planning and a first step cannot be hurried."
             )
-        return self._folder
 
-    def _plan(self, shadows: Sequence[Phase]) -> list[Plan]:
-        release_unused()
-        budget = free = available_bytes(self._device)
-        if self._budget is not None and self._budget > budget:
-            logger.warning(
-                "Only %s of memory is free, so the plan is for that.", format_size(budget)
-            )
-        elif self._budget is not None:
-            budget = self._budget
-        weights = sum(tensor.nbytes for tensor in shadows[0].weights.state_dict().values())
-        held = max(0, resident_bytes() - weights)
-        try:
-            forecasts = plan_phases(shadows, budget, self._device, held)
-        except NoFitError as error:
-            cure = f"Give it --memory {format_size(error.enough_bytes)}."
-            if error.enough_bytes > free:
-                cure = (
-                    f"Only {format_size(free)} is free: end other programs, or use another device."
-                )
-            raise LeanTTSError(f"{error} {cure}") from error
-        for phase, forecast in zip(shadows, forecasts, strict=True):
-            logger.info(
-                "Plan for %s on %s: %d of %d clips at a time%s, predicted peak %s of %s.",
-                phase.name,
-                self._device,
-                forecast.plan.micro_batch,
-                phase.batch_size,
-                ", recomputing" if forecast.plan.recompute else "",
-                format_size(forecast.total_bytes),
-                format_size(budget),
-            )
-        return [forecast.plan for forecast in forecasts]
+
+def _ids(corpus: Corpus) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    training, validation = corpus.training, corpus.validation
+    return tuple(e.clip.id for e in training), tuple(e.clip.id for e in validation)

@@ -9,8 +9,14 @@ from torch import Tensor, nn
 from leantts.catalog.card import Card
 from leantts.catalog.folder import Model, read_model, save_model
 from leantts.models.slm import SpeechModel
+from leantts.models.styletts2.bert import SharedLayer
+from leantts.models.styletts2.blocks import FrameBlock, WaveBlock
+from leantts.models.styletts2.critics import PeriodCritic, SpectralCritic
+from leantts.models.styletts2.denoiser import DenoiserBlock
 from leantts.models.styletts2.model import StyleTTS2
+from leantts.models.styletts2.style_encoder import HalvingBlock
 from leantts.models.styletts2.support import Support
+from leantts.models.styletts2.vocoders import Stage
 from leantts.runtime.device import without_weights
 
 STYLE_TABLES = ("acoustic_style", "prosodic_style")
@@ -22,6 +28,8 @@ class Learner(nn.Module):
     With `styles`, each speaker has a learned vector in place of the style encoders, which
     Kokoro lacks. Without, the voices that are saved are the encoders' view of `voice_mels`.
     """
+
+    spreads: Tensor
 
     def __init__(
         self,
@@ -38,7 +46,8 @@ class Learner(nn.Module):
         self.speakers = list(speakers)
         self.learns_styles = styles is not None
         self.voice_mels: Mapping[str, Sequence[Tensor]] = {}
-        self._spreads: tuple[Tensor | float, int] = (0.0, 0)
+        # The mean of the estimates of sigma_data, and how many there have been.
+        self.register_buffer("spreads", torch.zeros(2))
         if styles is not None:
             acoustic, prosodic = torch.stack([styles[name] for name in speakers]).chunk(2, dim=1)
             self.acoustic_style = nn.Parameter(acoustic.clone())
@@ -46,7 +55,7 @@ class Learner(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self.network.bert_encoder.weight.device
+        return self.spreads.device
 
     @property
     def helpers(self) -> Support:
@@ -70,9 +79,30 @@ class Learner(nn.Module):
             [getattr(self, name)] if name in STYLE_TABLES else list(self.module(name).parameters())
         )
 
-    def recomputable(self) -> list[nn.Module]:
-        parts = (self.network, self.support, self.slm)
-        return [block for part in parts if part is not None for block in part.recomputable()]
+    def recomputable(self) -> dict[str, list[nn.Module]]:
+        """Blocks that may run a second time, by kind, the kind that costs least first."""
+
+        def blocks_of(*names: str) -> list[nn.Module]:
+            present = (name for name in names if self.support and name in self.support)
+            return [
+                block for name in present for block in getattr(self.support, name).recomputable()
+            ]
+
+        network = self.network
+        encoders = _of_type((SharedLayer, FrameBlock), network.bert, network.predictor)
+        return {
+            "sampler": blocks_of("diffusion"),
+            "encoders": encoders + blocks_of("style_encoder", "predictor_encoder", "text_aligner"),
+            "slm": self.slm.recomputable() if self.slm else [],
+            "decoder": _of_type((FrameBlock, WaveBlock), network.decoder),
+            "critics": blocks_of("mpd", "msd", "wd"),
+        }
+
+    def narrow_blocks(self) -> list[nn.Module]:
+        """What is safe in 16 bits. It leaves out the predictor, whose pitch is in Hz."""
+        kinds = (SharedLayer, Stage, HalvingBlock, DenoiserBlock, PeriodCritic, SpectralCritic)
+        listening = [self.slm.encoder] if self.slm else []
+        return [*_of_type(kinds, self), *self.network.decoder.trunk.blocks, *listening]
 
     def learned_styles(self, speakers: Sequence[int]) -> Tensor:
         """Shape (len(speakers), 2 * style)."""
@@ -80,8 +110,8 @@ class Learner(nn.Module):
 
     def note_spread(self, sigma_data: Tensor) -> None:
         """Synthesis uses the mean of the estimates of sigma_data that training used."""
-        total, count = self._spreads
-        self._spreads = (total + sigma_data, count + 1)
+        self.spreads[1] += 1
+        self.spreads[0] += (sigma_data - self.spreads[0]) / self.spreads[1]
 
     def shadow(self) -> "Learner":
         """The same shapes on meta tensors, for the planner."""
@@ -100,9 +130,9 @@ class Learner(nn.Module):
     def save(self, folder: Path, updated: Collection[str]) -> None:
         """`updated` names the modules that the run has trained so far."""
         untrained = tuple(name for name in self.card.untrained if name not in updated)
-        support, (total, count) = self.card.support, self._spreads
+        support, (mean, count) = self.card.support, self.spreads.tolist()
         if support is not None and count:
-            support = support.model_copy(update={"sigma_data": float(total) / count})
+            support = support.model_copy(update={"sigma_data": mean})
         voices = self._voices(untrained)
         changes = {
             "voices": voices,
@@ -138,3 +168,7 @@ class Learner(nn.Module):
             styles = torch.tensor([saved.card.voices[name] for name in self.speakers])
             for name, values in zip(STYLE_TABLES, styles.chunk(2, dim=1), strict=True):
                 getattr(self, name).copy_(values)
+
+
+def _of_type(kinds: tuple[type, ...], *owners: nn.Module) -> list[nn.Module]:
+    return [module for owner in owners for module in owner.modules() if isinstance(module, kinds)]

@@ -1,32 +1,128 @@
-"""Choosing a device, and building networks on none."""
+"""Choosing a device, putting things on it, and building networks on none."""
 
+import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from leantts.errors import LeanTTSError
+from leantts.runtime.gpus import GPU, list_gpus
+
+logger = logging.getLogger(__name__)
+
+HOST = torch.device("cpu")
+
+_meta_stands_for = ContextVar("meta_stands_for", default="cpu")
 
 
-def choose_device(name: str) -> torch.device:
-    """`auto` is the first CUDA device if there is one, and the CPU otherwise."""
+def choose_device(name: str | int) -> torch.device:
+    """`auto` is the GPU with the most free memory, and the CPU if there is none.
+
+    An index is the one that nvidia-smi shows, while `cuda:N` counts as torch does.
+    """
+    name = str(name).strip()
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return (freest_gpus() or [HOST])[0]
     if name == "cpu":
-        return torch.device("cpu")
-    match = re.fullmatch(r"cuda(?::(\d+))?", name)
-    if not match:
-        raise LeanTTSError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    index = int(match[1] or 0)
-    if index >= torch.cuda.device_count():
+        return HOST
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise LeanTTSError(f"torch {torch.__version__} has no mps here. Use --device cpu.")
+        return torch.device("mps")
+    if match := re.fullmatch(r"cuda(?::(\d+))?", name):
+        ordinal = int(match[1] or 0)
+        if ordinal >= torch.cuda.device_count():
+            raise LeanTTSError(
+                f"There is no {name}: torch {torch.__version__} sees "
+                f"{torch.cuda.device_count()} CUDA devices. Use --device cpu."
+            )
+        device = torch.device("cuda", ordinal)
+        return device if (gpu := gpu_of(device)) is None else _usable(gpu)
+    if not re.fullmatch(r"\d+|(gpu-)?[0-9a-f]{8}[0-9a-f-]*|gpu-[0-9a-f-]+", name.lower()):
         raise LeanTTSError(
-            f"There is no {name}: torch {torch.__version__} sees "
-            f"{torch.cuda.device_count()} CUDA devices. Use --device cpu."
+            f"Unknown device {name!r}. Use auto, cpu, mps, or a GPU's index or UUID as "
+            "`leantts doctor` shows it."
         )
-    return torch.device("cuda", index)
+    return _usable(_named_gpu(name))
+
+
+def _named_gpu(name: str) -> GPU:
+    gpus, prefix = list_gpus(), "gpu-" + name.lower().removeprefix("gpu-")
+    if name.isdecimal() and len(name) < 8:
+        found = [gpu for gpu in gpus if gpu.index == int(name)]
+    else:
+        found = [gpu for gpu in gpus if gpu.uuid.lower().startswith(prefix)]
+    if len(found) != 1:
+        raise LeanTTSError(
+            f"{'More than one' if found else 'No'} GPU answers to {name!r}. "
+            f"This machine has: {'; '.join(map(str, gpus)) or 'none, so use --device cpu'}."
+        )
+    return found[0]
+
+
+def _usable(gpu: GPU) -> torch.device:
+    if problem := gpu.problem():
+        raise LeanTTSError(f"Cannot use {gpu}: {problem}")
+    return torch.device(f"cuda:{gpu.ordinal}")
+
+
+def freest_gpus() -> list[torch.device]:
+    """The GPUs that torch can compute on, the one with the most free memory first."""
+    gpus = list_gpus()
+    seen = [gpu for gpu in gpus if gpu.ordinal is not None]
+    if not seen and torch.cuda.is_available():
+        # Cards that NVML cannot tell of, such as AMD's.
+        ordinals = range(torch.cuda.device_count())
+        by_free = sorted(ordinals, key=lambda ordinal: -torch.cuda.mem_get_info(ordinal)[0])
+        return [torch.device("cuda", ordinal) for ordinal in by_free]
+    usable = [gpu for gpu in seen if gpu.problem() is None]
+    for gpu in [] if usable else gpus:
+        logger.warning("Not using %s: %s", gpu, gpu.problem())
+    return [_usable(gpu) for gpu in sorted(usable, key=lambda gpu: -gpu.free_bytes)]
+
+
+def gpu_of(device: torch.device) -> GPU | None:
+    if device.type != "cuda":
+        return None
+    return next((gpu for gpu in list_gpus() if gpu.ordinal == (device.index or 0)), None)
+
+
+def send(values: Tensor | Sequence[int], device: torch.device) -> Tensor:
+    """Host values on `device`. Unlike a plain copy, this does not wait for a GPU's queue."""
+    return torch.as_tensor(values, device=HOST).to(device, non_blocking=device.type == "cuda")
+
+
+def place(module: nn.Module, device: torch.device, idle: Collection[nn.Module] = ()) -> None:
+    """Move `module` to `device`, but its `idle` parts to the host."""
+    for part in idle:
+        part.to(HOST)
+    if not any(part in idle for part in module.modules()):
+        module.to(device)
+    elif module not in idle:
+        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            tensor.data = tensor.data.to(device)
+        for child in module.children():
+            place(child, device, idle)
+
+
+def kind_of(tensor: Tensor) -> str:
+    """The type of its device, or for a meta tensor that of the device being planned for."""
+    return _meta_stands_for.get() if tensor.is_meta else tensor.device.type
+
+
+@contextmanager
+def meta_standing_for(kind: str) -> Iterator[None]:
+    token = _meta_stands_for.set(kind)
+    try:
+        yield
+    finally:
+        _meta_stands_for.reset(token)
 
 
 class _SkipInitialValues(TorchFunctionMode):

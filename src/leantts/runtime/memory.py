@@ -21,6 +21,8 @@ def peak_bytes(device: torch.device) -> int:
     """The most held so far: the resident set on a CPU, the allocator's reserve on a GPU."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
+    if device.type == "mps":
+        return torch.mps.driver_allocated_memory()
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     import resource
@@ -33,15 +35,36 @@ def available_bytes(device: torch.device) -> int:
     """The most that this process could hold, counting what it holds now."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
     limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
     free = psutil.virtual_memory().available + resident_bytes()
     return min([free, *(int(limit) for limit in limits if limit.isdigit())])
 
 
-def release_unused() -> None:
-    """Hand freed memory back to the system, which the allocators do not do by themselves."""
-    gc.collect()
+def release_unused(cycles: bool = False) -> None:
+    """Hand freed memory back to the system, which the allocators do not do by themselves.
+
+    Looking for `cycles` of garbage too takes a good part of a second.
+    """
+    if cycles:
+        gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def cap_allocator(device: torch.device, most_bytes: int) -> None:
+    """Make a GPU's allocator refuse to grow past `most_bytes`, as if the card were that small."""
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(1.0, most_bytes / total), device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an error class of its own."""
+    signs = ("out of memory", "DefaultCPUAllocator", "_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        sign in str(error) for sign in signs
+    )

@@ -6,4 +6,28 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Plan:
     micro_batch: int
-    recompute: bool = False
+    # The kinds of block, by the phase's names for them, that run again in the backward pass.
+    recompute: tuple[str, ...] = ()
+    # Whether the optimiser's state lives in host memory, and visits the device in buckets.
+    host_state: bool = False
+
+    # These cost no time, so only the benchmark and the tests turn them off.
+    fused: bool = True
+    critics_apart: bool = True
+    spare_first_moment: bool = True
+    idle_on_host: bool = True
+
+    @classmethod
+    def plain(cls, batch: int) -> "Plan":
+        """A step with no saving at all."""
+        return cls(
+            batch, fused=False, critics_apart=False, spare_first_moment=False, idle_on_host=False
+        )
+
+    def __str__(self) -> str:
+        levers = [f"micro-batch {self.micro_batch}"]
+        if self.recompute:
+            levers.append(f"recomputing {', '.join(self.recompute)}")
+        if self.host_state:
+            levers.append("optimiser state on the host")
+        return ", ".join(levers)

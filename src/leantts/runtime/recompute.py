@@ -1,24 +1,19 @@
 """Trading time for memory: blocks that run again in the backward pass."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from leantts.runtime.wrapping import wrapped
 
-@contextmanager
-def recomputing(blocks: Iterable[nn.Module]) -> Iterator[None]:
-    """Within this context `blocks` keep their inputs alone. State-dict keys do not change."""
-    wrapped = list(blocks)
-    for block in wrapped:
-        # All randomness comes from stateless `Draws`, so there is no generator state to save.
-        block.forward = partial(
-            checkpoint, block.forward, use_reentrant=False, preserve_rng_state=False
-        )
-    try:
-        yield
-    finally:
-        for block in wrapped:
-            del block.forward
+
+def recomputing(blocks: Iterable[nn.Module]) -> AbstractContextManager[None]:
+    """Within this context `blocks` keep their inputs alone."""
+    # All randomness comes from stateless `Draws`, so there is no generator state to save.
+    return wrapped(
+        blocks,
+        lambda forward: partial(checkpoint, forward, use_reentrant=False, preserve_rng_state=False),
+    )

@@ -39,3 +39,12 @@ def atomic_folder(target: Path) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear away what a killed writer left. Call it only where no other can be at work."""
+    for draft in folder.glob(".*.draft*"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()

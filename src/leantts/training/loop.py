@@ -2,172 +2,269 @@
 
 import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any, Protocol
-
-import torch
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
 from leantts.errors import LeanTTSError
-from leantts.progress import progress_bar
-from leantts.runtime.memory import peak_bytes, release_unused
+from leantts.progress import Bar, progress_bar
+from leantts.runtime.memory import release_unused
 from leantts.runtime.plan import Plan
-from leantts.training.optimizer import Moments, Optimizer
+from leantts.runtime.signals import StopRequest, stop_requests
+from leantts.training.engine import Engine, Setup, engaged
+from leantts.training.keeper import Keeper, first_broken, state_of
+from leantts.training.loader import Loader
+from leantts.training.optimizer import Moments
 from leantts.training.phase import Phase
-from leantts.training.run import Run
-from leantts.training.schedule import Schedule, Stint
+from leantts.training.position import Length, Position, Stretch
+from leantts.training.schedule import Schedule
 
 logger = logging.getLogger(__name__)
 
-# A long phase validates and saves at least this often, so that a crash costs little.
-_MOST_SECONDS_UNSAVED = 600.0
-_MOST_SKIPS_IN_A_ROW = 20
-
-
-class Trainee(Protocol):
-    """The weights in training, as a model folder."""
-
-    def save(self, folder: Path, updated: Collection[str]) -> None: ...
-
-    def restore(self, folder: Path) -> None: ...
+# By steps and never by time, so that which weights are the best does not depend on the machine.
+_MOST_STEPS_UNVALIDATED = 1000
+_LONGEST_BAD_STREAK = 8
+_MOST_ROLLBACKS = 3
+# So many steps after a rollback show that it has worked.
+_STEPS_TO_RECOVER = 200
 
 
 class Trainer:
+    """`clock` gives the run's seconds, the same on every member of the team."""
+
     def __init__(
-        self, trainee: Trainee, run: Run, schedule: Schedule, device: torch.device
+        self, keeper: Keeper, schedule: Schedule, setup: Setup, clock: Callable[[], float]
     ) -> None:
-        self._trainee = trainee
-        self._run = run
-        self._schedule = schedule
-        self._device = device
-        self._skipped_in_a_row = 0
+        self.keeper, self.schedule, self.setup, self.clock = keeper, schedule, setup, clock
+        self.position = Position()
 
-    def train(self, phases: Sequence[Phase], plans: Sequence[Plan]) -> None:
-        """Run the phases in order."""
-        try:
-            with progress_bar("Training") as bar:
-
-                def show(index: int, progress: float, note: str) -> None:
-                    bar.update(self._schedule.overall(index, progress), note)
-
-                moments: Moments = defaultdict(dict)
-                for index, (phase, plan) in enumerate(zip(phases, plans, strict=True)):
-                    if not phase.inherits_optimizer:
-                        moments.clear()
-                    release_unused()
-                    stint = self._schedule.begin(index)
-                    phase.begin()
-                    with phase.active(moments) as optimizer:
-                        ended_best = self._train(
-                            phase, plan, optimizer, stint, partial(show, index)
-                        )
-                    if phase.keeps_best and not ended_best and phase is not phases[-1]:
-                        moments.clear()
-                        release_unused()
-                        self._trainee.restore(self._run.best)
-        except KeyboardInterrupt:
-            self._save(self._run.last)
-            logger.warning("Interrupted. The newest weights are in %s.", self._run.last)
-            raise
-        except torch.OutOfMemoryError as error:
-            raise LeanTTSError(
-                "The device ran out of memory although the plan was to fit. A lower --memory gets "
-                f"a leaner plan. The best weights so far are in {self._run.best}."
-            ) from error
-        finally:
-            self._run.summarize(peak_bytes(self._device))
-
-    def _train(
+    def train(
         self,
-        phase: Phase,
-        plan: Plan,
-        optimizer: Optimizer,
-        stint: Stint,
-        show: Callable[[float, str], None],
-    ) -> bool:
-        """One phase. Returns whether its last weights were its best."""
-        clock, run = self._schedule.clock, self._run
-        at_start = self._validate(phase)
-        first = score = sum(at_start.values())
-        best = first if phase.keeps_best else math.inf
-        if not run.best.exists():
-            self._save(run.best)
-        closing_seconds = longest_step = clock() - stint.start
-        saved_at, checks, done, progress = clock(), 0, 0, 0.0
-        while progress < 1:
-            began = clock()
-            optimizer.scale_rates(phase.rate_factor(done, progress))
-            line = self._step(phase, plan, optimizer)
-            line["seconds"] = round(clock() - began, 3)
-            longest_step = max(longest_step if done else 0.0, clock() - began)
-            if not done:
-                line["validation_before"] = _as_json(at_start)
-            done += 1
-            # One more step, the last validation and its two saves must still fit.
-            progress = stint.progress(done, reserve=longest_step + 1.5 * closing_seconds)
-            due = int(progress * phase.validations)
-            if due > checks or clock() - saved_at > _MOST_SECONDS_UNSAVED:
-                began, checks = clock(), due
-                terms = self._validate(phase)
-                line["validation"], score = _as_json(terms), sum(terms.values())
-                if not math.isfinite(score):
-                    run.log(line)
-                    raise self._divergence(phase, "its validation loss is not finite")
-                self._save(run.last)
-                if score < best:
-                    best = score
-                    self._save(run.best)
-                run.summarize(peak_bytes(self._device))
-                saved_at = clock()
-                closing_seconds = max(closing_seconds, saved_at - began)
-            run.log(line)
-            if self._skipped_in_a_row >= _MOST_SKIPS_IN_A_ROW:
-                raise self._divergence(phase, f"{_MOST_SKIPS_IN_A_ROW} steps in a row were skipped")
-            show(progress, f"{phase.name}, step {run.steps}, validation loss {score:.3f}")
-        if idle := {group.module for group in optimizer.groups} - run.updates[phase.name].keys():
+        phases: Sequence[Phase],
+        plans: Sequence[Sequence[Plan]],
+        length: Length,
+        resume: tuple[str, Position] | None = None,
+    ) -> None:
+        """Run the phases in order, from the start or from the checkpoint `resume`."""
+        checkpoint, self.position = resume or (None, self.position)
+        self.position.finished = None
+        moments: Moments = {}
+        with stop_requests() as stop, progress_bar("Training") as bar:
+            for index in range(self.position.phase.index, len(phases)):
+                phase, is_last = phases[index], index == len(phases) - 1
+                if not phase.inherits_optimizer:
+                    moments.clear()
+                release_unused()
+                phase.begin()
+                with (
+                    engaged(phase, plans[index], self.setup, moments) as engine,
+                    Loader(phase.batch) as loader,
+                ):
+                    sitting = _Sitting(self, phase, engine, loader)
+                    if checkpoint is None:
+                        sitting.open(index)
+                    else:
+                        sitting.reopen(checkpoint)
+                    sitting.run(stop, bar)
+                    if is_last:
+                        self.position.finished = length
+                        sitting.checkpoint()
+                checkpoint, stretch = None, self.position.phase
+                del sitting, engine
+                if phase.keeps_best and not is_last and stretch.score != stretch.best:
+                    self.keeper.load_best(phase.weights)
+        self.keeper.summarize(self.position)
+
+
+class _Sitting:
+    """One phase, for as long as this command works on it."""
+
+    def __init__(self, trainer: Trainer, phase: Phase, engine: Engine, loader: Loader) -> None:
+        self._phase, self._engine, self._loader = phase, engine, loader
+        self._keeper, self._schedule = trainer.keeper, trainer.schedule
+        self._clock, self._at = trainer.clock, trainer.position
+        self._checkpointed_at = self._began = self._clock()
+        # What closing the phase will take is judged by what opening it took.
+        self._closing_seconds = 0.0
+        self._trouble = ""
+
+    @property
+    def _done(self) -> int:
+        return self._at.steps - self._at.phase.began_at_step
+
+    def _state(self) -> dict[str, Any]:
+        return state_of(self._phase.weights, self._engine.optimizer)
+
+    def open(self, index: int) -> None:
+        at, phase = self._at, self._phase
+        if index == 0:
+            self._engine.team.follow(self._state().values())
+        before = self._engine.validate()
+        if broken := [name for name, value in before.items() if not math.isfinite(value)]:
             raise LeanTTSError(
-                f"The {phase.name} phase made no update of {', '.join(sorted(idle))}: no step had "
-                "a finite gradient. If you raised a learning rate, lower it again."
+                f"The {phase.name} phase cannot start: its validation loss ({', '.join(broken)}) "
+                "is not finite before any training. Check that the base speaks."
             )
-        if self._skipped_in_a_row >= done:
-            raise self._divergence(phase, "none of its steps was made in full")
-        logger.info("%s: %d steps, validation loss %.3f to %.3f", phase.name, done, first, best)
-        if phase.keeps_best and best == first:
-            logger.warning("The %s phase did not improve the model. Give it more time.", phase.name)
-        return score == best
-
-    def _step(self, phase: Phase, plan: Plan, optimizer: Optimizer) -> dict[str, Any]:
-        run = self._run
-        outcome = phase.update(phase.batch(run.steps), plan, optimizer)
-        run.steps += 1
-        run.updates[phase.name].update(outcome.updated)
-        losses = _as_json({name: loss.item() for name, loss in outcome.losses.items()})
-        if outcome.skipped or not outcome.updated:
-            run.skipped += 1
-            self._skipped_in_a_row += 1
-            logger.warning("Skipped step %d: its gradient is not finite. %s", run.steps, losses)
-        else:
-            self._skipped_in_a_row = 0
-        return {"step": run.steps, "phase": phase.name, "losses": losses}
-
-    def _divergence(self, phase: Phase, sign: str) -> LeanTTSError:
-        return LeanTTSError(
-            f"The {phase.name} phase failed at step {self._run.steps}: {sign}. Lower the learning "
-            f"rates (--set rates...). The best weights so far are in {self._run.best}."
+        at.phase = Stretch(
+            index=index,
+            began_at_step=at.steps,
+            began_at_seconds=self._began,
+            before=before,
+            best=sum(before.values()) if phase.keeps_best else None,
         )
+        at.updates[phase.name] = {}
+        self._engine.scales = at.phase.scales
+        if index == 0:
+            self._keeper.save_models(at, best=True)
+        self.checkpoint()
+        self._closing_seconds = self._clock() - self._began
 
-    def _save(self, folder: Path) -> None:
-        self._trainee.save(folder, set().union(*self._run.updates.values()))
+    def reopen(self, checkpoint: str) -> None:
+        self._keeper.load(checkpoint, self._state())
+        self._engine.scales = self._at.phase.scales
+        self._keeper.save_models(self._at, best=False)
+        self._closing_seconds = self._clock() - self._began
 
-    @staticmethod
-    @torch.no_grad()
-    def _validate(phase: Phase) -> dict[str, float]:
-        phase.weights.eval()
-        terms = phase.validate()
-        phase.set_modes()
-        return {name: float(term) for name, term in terms.items()}
+    def run(self, stop: StopRequest, bar: Bar) -> None:
+        at, stretch, phase = self._at, self._at.phase, self._phase
+        stint = self._schedule.stint(stretch.index, stretch.began_at_step, stretch.began_at_seconds)
+        progress, longest_step = stint.progress(self._done, self._clock(), 0.0), 0.0
+        while progress < 1:
+            self._stop_if_asked(stop)
+            began = self._clock()
+            self._engine.optimizer.rate_factor = phase.rate_factor(self._done, progress)
+            line = self._step()
+            now = self._clock()
+            line["seconds"] = round(now - began, 3)
+            # A first step is slow. One more, the last validation and its saves must still fit.
+            longest_step = max(longest_step if self._done > 2 else 0.0, now - began)
+            earlier, reserve = progress, longest_step + 1.5 * self._closing_seconds
+            progress = max(earlier, stint.progress(self._done, now, reserve))
+            due = int(progress * phase.validations) > int(earlier * phase.validations)
+            self._conclude(line, due or self._done % _MOST_STEPS_UNVALIDATED == 0)
+            note = f"{phase.name}, step {at.steps}"
+            if stretch.best is not None:
+                note += f", best validation loss {stretch.best:.3f}"
+            bar.update(self._schedule.overall(stretch.index, progress), note)
+        self._close()
+
+    def _step(self) -> dict[str, Any]:
+        at, name = self._at, self._phase.name
+        outcome = self._engine.update(self._loader.take(at.steps), self._done)
+        at.steps, at.phase.score = at.steps + 1, None
+        at.updates[name] = dict(Counter(at.updates[name]) + Counter(outcome.updated))
+        line = {"step": at.steps, "phase": name, "losses": _as_json(outcome.losses)}
+        if self._done == 1:
+            line["validation_before"] = at.phase.before
+        at.phase.health.note(None if outcome.fault else sum(outcome.losses.values()))
+        if outcome.fault:
+            at.skipped += 1
+            line["skipped"], self._trouble = asdict(outcome.fault), str(outcome.fault)
+            logger.warning("Skipped step %d: %s.", at.steps, outcome.fault)
+        elif at.phase.health.streak:
+            term = max(outcome.losses, key=lambda name: outcome.losses[name])
+            self._trouble = f"loss {term} has diverged to {outcome.losses[term]:.3g}"
+        return line
+
+    def _conclude(self, line: dict[str, Any], validates: bool) -> None:
+        """All that follows a step: validate, roll back, log and save, as each is due."""
+        at, settings = self._at, self._keeper.settings
+        saves = not at.phase.health.streak and (
+            at.steps % (settings.every_steps or math.inf) == 0
+            or self._clock() - self._checkpointed_at > 60 * settings.every_minutes
+        )
+        sound = at.phase.health.streak < _LONGEST_BAD_STREAK
+        if sound and (validates or saves):
+            sound = self._is_finite() and (not validates or self._review(line))
+        try:
+            if not sound:
+                line["rolled_back_to"] = self._roll_back()
+        finally:
+            self._keeper.write(lambda: self._keeper.run.log(line))
+        if sound and saves:
+            if not validates:
+                self._loader.settle()
+                self._keeper.save_models(at, best=False)
+            self.checkpoint()
+
+    def _is_finite(self) -> bool:
+        keys = self._engine.team.collect(first_broken(self._state()))
+        for key in filter(None, keys):
+            self._trouble = f"{key} not finite"
+        return not any(keys)
+
+    def _review(self, line: dict[str, Any]) -> bool:
+        """Validate the weights and save them. Returns whether they are sound."""
+        began, stretch = self._clock(), self._at.phase
+        self._loader.settle()
+        terms = self._engine.validate()
+        line["validation"] = _as_json(terms)
+        if not math.isfinite(score := sum(terms.values())):
+            self._trouble = "validation loss not finite"
+            return False
+        is_best = stretch.best is None or score < stretch.best
+        stretch.score, stretch.best = score, score if is_best else stretch.best
+        self._keeper.save_models(self._at, is_best)
+        self._closing_seconds = max(self._closing_seconds, self._clock() - began)
+        return True
+
+    def _roll_back(self) -> int:
+        """The step count goes on, so the weights meet other batches than those that broke them."""
+        at, stretch = self._at, self._at.phase
+        recovered = at.steps - stretch.rolled_back_at > _STEPS_TO_RECOVER
+        stretch.rollbacks = 1 if recovered else stretch.rollbacks + 1
+        stretch.rolled_back_at = at.steps
+        good = None
+        if stretch.rollbacks <= _MOST_ROLLBACKS:
+            good = self._keeper.roll_back(stretch.index, stretch.rollbacks > 1, self._state())
+        if good is None:
+            raise self._failure(f"going back {stretch.rollbacks - 1} times has not helped")
+        logger.warning("Back to the weights of step %d: %s.", good.steps, self._trouble)
+        at.updates, stretch.health, stretch.score = good.updates, good.phase.health, None
+        return good.steps
+
+    def checkpoint(self) -> None:
+        self._at.seconds = self._clock()
+        self._keeper.checkpoint(self._at, self._state())
+        self._checkpointed_at = self._clock()
+
+    def _stop_if_asked(self, stop: StopRequest) -> None:
+        if not (asked := max(self._engine.team.collect(stop.signal))):
+            return
+        if self._is_finite():
+            self.checkpoint()
+            self._loader.settle()
+            self._keeper.save_models(self._at, best=False)
+        logger.warning("Stopped after step %d. The same command continues the run.", self._at.steps)
+        stop.signal = asked
+        stop.obey()
+
+    def _close(self) -> None:
+        phase, stretch = self._phase, self._at.phase
+        trained = {group.module for group in self._engine.optimizer.groups}
+        if idle := trained - self._at.updates[phase.name].keys():
+            raise self._failure(f"it made no update of {', '.join(sorted(idle))}")
+        if not stretch.health.sound_steps:
+            raise self._failure("none of its steps was made in full")
+        if stretch.score is None and not (self._is_finite() and self._review({})):
+            raise self._failure("it ended unsound")
+        first = sum(stretch.before.values())
+        logger.info(
+            "%s: %d steps, validation loss %.3f to %.3f",
+            *(phase.name, self._done, first, stretch.best),
+        )
+        if phase.keeps_best and stretch.best == first:
+            logger.warning("The %s phase did not improve the model. Give it more time.", phase.name)
+
+    def _failure(self, sign: str) -> LeanTTSError:
+        self._keeper.summarize(self._at)
+        cause = f" The last trouble: {self._trouble}." if self._trouble else ""
+        return LeanTTSError(
+            f"The {self._phase.name} phase failed at step {self._at.steps}: {sign}.{cause} If the "
+            "same clips keep failing, remove them. Otherwise try --precision fp32, or a new run "
+            f"with lower learning rates from the best weights: --base {self._keeper.run.best}"
+        )
 
 
 def _as_json(losses: Mapping[str, float]) -> dict[str, float | None]:

@@ -1,86 +1,132 @@
-"""The run folder."""
+"""The run folder. In a team, only the leader touches it."""
 
 import json
 import os
-from collections import Counter, defaultdict
-from importlib.metadata import version as version_of
+import shutil
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from leantts.config import Settings
+from filelock import FileLock, Timeout
+
+from leantts.config import format_size
 from leantts.errors import LeanTTSError
-from leantts.store.atomic import atomic_file
+from leantts.store.atomic import atomic_file, remove_drafts
+from leantts.store.documents import read_document
+from leantts.training.checkpoints import Checkpoints
+from leantts.training.position import Position
+from leantts.training.record import RunRecord
 
 RECORD_FILE = "run.json"
-
-
-class RunRecord(Settings):
-    """What a run was asked to do."""
-
-    format: Literal["leantts-run"] = "leantts-run"
-    version: int = 1
-    written_by: str = version_of("leantts")
-    recipe: str
-    settings: dict[str, Any]
-    base: str
-    language: str
-    seed: int
-    steps: int | None
-    # What was left of the time once the command had started up.
-    minutes: float | None
-    training_clips: tuple[str, ...]
-    validation_clips: tuple[str, ...]
-
-
-def require_free_folder(folder: Path) -> None:
-    """Refuse now, before any long work, a place where a new run cannot go."""
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        what = "a run" if (folder / RECORD_FILE).exists() else "something"
-        raise LeanTTSError(
-            f"There is already {what} at {folder}, and leantts does not overwrite it. "
-            "Choose another folder with -o."
-        )
-    nearest = next(
-        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
-    )
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise LeanTTSError(
-            f"Cannot create {folder}: {nearest} is not a folder that can be written."
-        )
+_LOCK_FILE = ".lock"
 
 
 class Run:
-    """Creates the folder, and keeps its log and its counts."""
-
-    def __init__(self, folder: Path, record: RunRecord) -> None:
-        require_free_folder(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            # Of two runs that start together, only one can create the file.
-            with (folder / RECORD_FILE).open("x", encoding="utf-8") as file:
-                file.write(record.model_dump_json(indent=1) + "\n")
-        except FileExistsError as error:
-            raise LeanTTSError(
-                f"Another run has taken {folder}. Choose another with -o."
-            ) from error
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.best = folder / "model"
         self.last = folder / "last"
-        self.steps = 0
-        self.skipped = 0
-        self.updates: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.checkpoints = Checkpoints(folder / "checkpoints")
+        self._metrics, self._summary = folder / "metrics.jsonl", folder / "summary.json"
+        self._lock = FileLock(folder / _LOCK_FILE, blocking=False, thread_local=False)
+        self._resumed_from: list[int] = []
+
+    def claim(self) -> RunRecord | None:
+        """The record of the run that is there. Refuses at once a place where no run can go."""
+        folder = self.folder
+        if (folder / RECORD_FILE).is_file():
+            self._take_lock()
+            record = read_document(folder / RECORD_FILE, RunRecord)
+            if record.version < 2:
+                raise LeanTTSError(
+                    f"There is already a run at {folder}, from a release that kept no checkpoints. "
+                    "To go on from it, name it as --base and choose another folder with -o."
+                )
+            return record
+        if folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
+            raise LeanTTSError(
+                f"There is already something at {folder}, and leantts does not overwrite it. "
+                "Choose another folder with -o."
+            )
+        if not (nearest := self._nearest()).is_dir() or not os.access(nearest, os.W_OK):
+            raise LeanTTSError(
+                f"Cannot create {folder}: {nearest} is not a folder that can be written."
+            )
+        return None
+
+    def has_trained(self) -> bool:
+        return self._metrics.is_file() and self._metrics.stat().st_size > 0
+
+    def require_room(self, size: int) -> None:
+        """Refuse a disk on which the folder cannot grow to `size` bytes."""
+        held = sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+        if (free := shutil.disk_usage(self._nearest()).free) < size - held:
+            raise LeanTTSError(
+                f"This run needs {format_size(size - held)} of disk for its models and "
+                f"checkpoints, and {self._nearest()} has {format_size(free)} free. Make room, "
+                "choose another folder with -o, or keep fewer with --set checkpoint.keep=1."
+            )
+
+    def open(self, record: RunRecord, steps: int | None) -> None:
+        """Create the folder, or go back to `steps`, the checkpoint that the run continues from."""
+        if not self._lock.is_locked:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._take_lock()
+            if (self.folder / RECORD_FILE).exists():
+                raise LeanTTSError(f"Another run has taken {self.folder}. Choose another with -o.")
+        remove_drafts(self.folder)
+        remove_drafts(self.folder / "checkpoints")
+        self.write(RECORD_FILE, record.model_dump(mode="json"))
+        self._cut_metrics(steps or 0)
+        if steps is not None:
+            # The summary is only a report, so a run goes on without it.
+            with suppress(FileNotFoundError, ValueError, KeyError):
+                self._resumed_from = json.loads(self._summary.read_bytes())["resumed_from"]
+            self._resumed_from.append(steps)
+
+    def close(self) -> None:
+        self._lock.release()
 
     def log(self, line: dict[str, Any]) -> None:
-        with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
+        with self._metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line, allow_nan=False) + "\n")
 
-    def summarize(self, peak_bytes: int) -> None:
+    def summarize(self, position: Position, peak_bytes: int) -> None:
         summary = {
-            "steps": self.steps,
-            "resumed_from": [],
-            "updates": self.updates,
-            "skipped": self.skipped,
+            "steps": position.steps,
+            "resumed_from": self._resumed_from,
+            "updates": position.updates,
+            "skipped": position.skipped,
             "peak_bytes": peak_bytes,
         }
-        with atomic_file(self.folder / "summary.json") as draft:
-            draft.write_text(json.dumps(summary, indent=1) + "\n", encoding="utf-8")
+        self.write(self._summary.name, summary)
+
+    def write(self, name: str, content: Any) -> None:
+        with atomic_file(self.folder / name) as draft:
+            draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+
+    def _cut_metrics(self, steps: int) -> None:
+        """Drop the lines of steps that will be made again. There is one line for each step."""
+        with suppress(FileNotFoundError), self._metrics.open("r+b") as file:
+            end = 0
+            for _, line in zip(range(steps), file, strict=False):
+                end += len(line) if line.endswith(b"\n") else 0
+            file.truncate(end)
+
+    def _take_lock(self) -> None:
+        try:
+            self._lock.acquire()
+        except Timeout as error:
+            raise LeanTTSError(
+                f"Another process is training in {self.folder}. Wait for it, stop it, or choose "
+                "another folder with -o."
+            ) from error
+
+    def _nearest(self) -> Path:
+        folder = self.folder.absolute()
+        return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+def _is_ours(path: Path) -> bool:
+    """What a run leaves if it is killed before it has written its record."""
+    return path.name == _LOCK_FILE or path.match(".*.draft*")

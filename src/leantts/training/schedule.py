@@ -1,7 +1,6 @@
 """Dividing a run's steps or minutes among its phases."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from leantts.errors import LeanTTSError
@@ -40,39 +39,33 @@ class Stint:
     steps: int | None
     start: float
     end: float | None
-    clock: Callable[[], float]
 
-    def progress(self, done: int, reserve: float) -> float:
+    def progress(self, done: int, now: float, reserve: float) -> float:
         """From 0 to 1 after `done` steps, with `reserve` seconds kept for closing the phase."""
         by_steps = 0.0 if self.steps is None else done / self.steps
-        if self.end is None:
-            return by_steps
-        usable = self.end - reserve - self.start
-        by_time = (self.clock() - self.start) / usable if usable > 0 else 1.0
+        by_time = 0.0
+        if self.end is not None and done:
+            usable = self.end - reserve - self.start
+            by_time = (now - self.start) / usable if usable > 0 else 1.0
         return min(1.0, max(by_steps, by_time))
 
 
 class Schedule:
-    """`deadline` is a reading of `clock`. At least one of it and `steps` must be given."""
+    """`deadline` is in seconds on the run's clock. At least one of it and `steps` must be given."""
 
-    def __init__(
-        self,
-        shares: Sequence[float],
-        steps: int | None,
-        deadline: float | None,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self.clock = clock
-        self._shares = shares
-        self._steps = None if steps is None else divide_steps(steps, shares)
-        self._deadline = deadline
+    def __init__(self, shares: Sequence[float], steps: int | None, deadline: float | None) -> None:
+        if steps is not None:
+            divide_steps(steps, shares)
+        self._shares, self._steps, self._deadline = shares, steps, deadline
 
-    def begin(self, phase: int) -> Stint:
-        """The allowance of a phase that starts now. It inherits what earlier ones left over."""
-        now, end = self.clock(), None
+    def stint(self, phase: int, step: int, now: float) -> Stint:
+        """The allowance of a phase that starts there. It inherits what earlier ones left over."""
+        shares, steps, end = self._shares[phase:], None, None
+        if self._steps is not None:
+            steps = divide_steps(max(self._steps - step, len(shares)), shares)[0]
         if self._deadline is not None:
-            end = now + (self._deadline - now) * self._shares[phase] / sum(self._shares[phase:])
-        return Stint(None if self._steps is None else self._steps[phase], now, end, self.clock)
+            end = now + (self._deadline - now) * shares[0] / sum(shares)
+        return Stint(steps, now, end)
 
     def overall(self, phase: int, progress: float) -> float:
         return (sum(self._shares[:phase]) + progress * self._shares[phase]) / sum(self._shares)

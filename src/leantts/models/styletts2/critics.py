@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from leantts.layers.conv import NormedConv1d
 from leantts.layers.conv2d import NormedConv2d
 from leantts.models.styletts2.support_sizes import SupportSizes
+from leantts.runtime.precision import in_float32
 
 
 class Verdict(NamedTuple):
@@ -36,7 +37,8 @@ class Critic(nn.Module):
             # In place, so that the backward pass keeps one tensor for each layer and not two.
             x = F.leaky_relu_(layer(x), 0.1)
             features.append(x)
-        x = self.output(x)
+        # The relativistic loss compares logits that differ by less than 16 bits resolve.
+        x = in_float32(self.output)(x)
         return Verdict(x.flatten(1), [*features, x])
 
 

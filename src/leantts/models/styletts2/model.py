@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from leantts.models.styletts2.architecture import Architecture
-from leantts.models.styletts2.bert import PhonemeBert, SharedLayer
-from leantts.models.styletts2.blocks import FrameBlock, WaveBlock
+from leantts.models.styletts2.bert import PhonemeBert
 from leantts.models.styletts2.decoder import Decoder
 from leantts.models.styletts2.predictor import ProsodyPredictor
 from leantts.models.styletts2.text_encoder import TextEncoder
@@ -40,10 +39,6 @@ class StyleTTS2(nn.Module):
         self.text_encoder = TextEncoder(architecture)
         self.predictor = ProsodyPredictor(architecture)
         self.decoder = Decoder(architecture)
-
-    def recomputable(self) -> list[nn.Module]:
-        """Blocks that may run a second time in place of keeping their activations."""
-        return [m for m in self.modules() if isinstance(m, SharedLayer | FrameBlock | WaveBlock)]
 
     def prosodic_text(self, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
         """What the predictor reads, shape (batch, hidden, tokens)."""

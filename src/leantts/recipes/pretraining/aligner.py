@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from leantts.catalog.folder import Model
 from leantts.config import Settings, override
+from leantts.data.batching import batch_by_length
 from leantts.data.dataset import Dataset
 from leantts.data.features import Features
-from leantts.data.sampling import batch_indices
 from leantts.errors import LeanTTSError
 from leantts.layers.lstm import step_mask
 from leantts.losses.alignment import diagonal_loss, recognition_loss, transcription_loss
@@ -116,18 +116,23 @@ class AlignerPhase(HelperPhase[Take]):
 
     def batch(self, step: int) -> list[Take]:
         examples = self._corpus.training
-        indices = batch_indices(len(examples), self.batch_size, self._seed, step)
+        indices = batch_by_length(
+            len(examples), self.batch_size, self._seed, step, lambda i: examples[i].clip.seconds
+        )
         return [_take_of(examples[i], self._seed, step, slot) for slot, i in enumerate(indices)]
 
-    def held_out(self) -> list[Take]:
-        return [_take_of(example, "validation") for example in self._corpus.validation]
+    def held_out_count(self) -> int:
+        return len(self._corpus.validation)
+
+    def held_out(self, index: int) -> Take:
+        return _take_of(self._corpus.validation[index], "validation")
 
     def worst_item(self) -> Take:
-        return _take(self._largest, 0)
+        return _take(self._largest, 0, "")
 
     def losses(self, batch: Sequence[Take], rows: list[int]) -> dict[str, Tensor]:
         # Whole clips, so the crops have no length.
-        part = Split(batch, 0, len(rows), self.learner.device).part(0, rows)
+        part = Split(batch, 0, self.learner.device).part(0, rows)
         tokens, frames = part.token_lengths, part.frame_lengths
         aligner, width = self.learner.helpers.text_aligner, self._recipe.diagonal_width
         heard, logits = aligner.listen(part.mel, part.draws)
@@ -152,9 +157,11 @@ class AlignerPhase(HelperPhase[Take]):
 
 
 def _take_of(example: Example, *key: object) -> Take:
-    return _take(Features.read(example.features_file), seed_of(*key, example.clip.id))
+    return _take(
+        Features.read(example.features_file), seed_of(*key, example.clip.id), example.label
+    )
 
 
-def _take(features: Features, seed: int) -> Take:
+def _take(features: Features, seed: int, label: str) -> Take:
     """The aligner has no use for a speaker, a reference or a foreign text."""
-    return Take(features, 0, seed, 0, features, features.tokens)
+    return Take(features, 0, seed, 0, features, features.tokens, label=label)

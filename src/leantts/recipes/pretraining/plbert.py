@@ -6,7 +6,7 @@ for the language, and transcripts in IPA have no written words.
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -132,12 +132,18 @@ class PLBertPhase(HelperPhase[Cloze]):
         examples, file, seed = self._reading.corpus.training, self._reading.file, self._reading.seed
         indices = batch_indices(len(file or examples), self.batch_size, seed, step)
         texts = (file.tokens(i) if file else _tokens_of(examples[i]) for i in indices)
-        return [self._cloze(tokens, seed, step, slot) for slot, tokens in enumerate(texts)]
+        labels = (f"sentence {i + 1} of the texts" if file else examples[i].label for i in indices)
+        return [
+            replace(self._cloze(tokens, seed, step, slot), label=label)
+            for slot, (tokens, label) in enumerate(zip(texts, labels, strict=True))
+        ]
 
-    def held_out(self) -> list[Cloze]:
-        texts = [_tokens_of(example) for example in self._reading.corpus.validation]
-        slots = range(max(len(texts), _FEWEST_VALIDATION_TEXTS))
-        return [self._cloze(texts[slot % len(texts)], "validation", slot) for slot in slots]
+    def held_out_count(self) -> int:
+        return max(len(self._reading.corpus.validation), _FEWEST_VALIDATION_TEXTS)
+
+    def held_out(self, index: int) -> Cloze:
+        examples = self._reading.corpus.validation
+        return self._cloze(_tokens_of(examples[index % len(examples)]), "validation", index)
 
     def worst_item(self) -> Cloze:
         tokens = torch.zeros(self._reading.most_tokens, dtype=torch.long)

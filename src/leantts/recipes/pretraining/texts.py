@@ -84,6 +84,7 @@ class Cloze:
 
     tokens: Tensor
     answers: Tensor
+    label: str = ""
 
 
 def hide_words(tokens: Tensor, space: int, mask: int, share: float, seed: int) -> Cloze:

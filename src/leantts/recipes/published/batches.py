@@ -1,8 +1,9 @@
 """What is decided for a whole batch, and the parts that it is then split into."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 from typing import TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from leantts.audio.mel import FRAME, model_mel
 from leantts.data.features import Features
+from leantts.runtime.device import send
 from leantts.runtime.draws import Draws, seed_of
 
 T = TypeVar("T")
@@ -33,17 +35,20 @@ class Take:
     foreign_tokens: Tensor
     # For the planner: take every branch that costs memory.
     worst: bool = False
+    label: str = ""
 
     def start(self, purpose: str, length: int, within: int | None = None) -> int:
         """Where a crop of `length` frames begins."""
         return seed_of(self.seed, purpose) % ((within or self.features.frames) - length)
 
+    @cached_property
     def mel(self) -> Tensor:
         return model_mel(self.features.wave)[:, :-1]
 
     def recording(self, start: int, frames: int) -> Tensor:
         return self.features.wave[FRAME * start : FRAME * (start + frames)]
 
+    @cached_property
     def reference_mel(self) -> Tensor:
         mel = model_mel(self.reference.wave)[:, :-1]
         start = seed_of(self.seed, "reference") % max(1, mel.shape[1] - _REFERENCE_FRAMES)
@@ -92,7 +97,8 @@ class Part:
             sequence[..., per_frame * start : per_frame * (start + length)]
             for sequence, start in zip(sequences, starts, strict=True)
         ]
-        return torch.stack(crops).to(self.mel.device)
+        stacked = torch.stack(crops)
+        return send(stacked, self.mel.device) if stacked.is_cpu and not self.mel.is_cpu else stacked
 
     def recordings(self) -> Tensor:
         return self.cut([take.features.wave for take in self.takes], FRAME)
@@ -104,21 +110,24 @@ class Split:
 
     batch: Sequence[Take]
     longest_crop: int
-    micro_batch: int
     device: torch.device
 
-    def groups(self) -> list[tuple[int, list[int]]]:
-        """Each part's style crop in frames, and its rows."""
+    def groups(
+        self, parts: Callable[[Sequence[int]], list[list[int]]]
+    ) -> list[tuple[int, list[int]]]:
+        """Each part's style crop in frames, and its rows. `parts` cuts rows into micro-batches."""
         lengths = [take.features.frames for take in self.batch]
         common = min((n for n in lengths if n > _SHORT_FRAMES), default=max(lengths))
-        alike = defaultdict(list)
-        for row, length in enumerate(lengths):
-            alike[min(length, common) - 1].append(row)
+        crops = [min(length, common) - 1 for length in lengths]
         return [
-            (frames, rows[start : start + self.micro_batch])
-            for frames, rows in alike.items()
-            for start in range(0, len(rows), self.micro_batch)
+            (frames, list(alike))
+            for rows in parts(sorted(range(len(crops)), key=lambda row: -crops[row]))
+            for frames, alike in groupby(rows, crops.__getitem__)
         ]
+
+    def longest_part_crop(self) -> int:
+        """In frames, over the whole batch."""
+        return min(self.groups(lambda rows: [list(rows)])[0][0], self.longest_crop)
 
     def part(self, style_crop: int, rows: list[int]) -> Part:
         tokens = max(len(take.features.tokens) for take in self.batch)
@@ -127,9 +136,11 @@ class Split:
         return Part(
             takes=takes,
             rows=rows,
-            tokens=torch.stack([pad_to(t.features.tokens, tokens) for t in takes]).to(self.device),
+            tokens=send(
+                torch.stack([pad_to(t.features.tokens, tokens) for t in takes]), self.device
+            ),
             token_lengths=[len(take.features.tokens) for take in takes],
-            mel=torch.stack([pad_to(take.mel(), 2 * frames) for take in takes]).to(self.device),
+            mel=send(torch.stack([pad_to(take.mel, 2 * frames) for take in takes]), self.device),
             frame_lengths=[take.features.frames for take in takes],
             crop=min(style_crop, self.longest_crop),
             style_crop=style_crop,

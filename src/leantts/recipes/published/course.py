@@ -16,6 +16,7 @@ from leantts.models.styletts2.support import SUPPORT_MODULES
 from leantts.models.styletts2.support_sizes import LJSPEECH, TINY
 from leantts.recipes.corpus import Corpus
 from leantts.recipes.course import Course, largest_features, speakers_of
+from leantts.recipes.crop import SHORTEST
 from leantts.recipes.equipment import NEW_TINY, with_support, with_symbols_of, with_trained
 from leantts.recipes.extraction import Extractor
 from leantts.recipes.learner import Learner
@@ -56,6 +57,8 @@ def has_encoders(model: Model) -> bool:
 
 
 class PublishedCourse(Course):
+    settings: Recipe
+
     def __init__(
         self,
         name: str,
@@ -63,7 +66,7 @@ class PublishedCourse(Course):
         dataset: Dataset,
         changes: Mapping[str, Any],
         seed: int,
-        slm: str | None,
+        slm: str | SpeechModel | None,
     ) -> None:
         self.name, self.dataset, self._seed = name, dataset, seed
         bare = not has_encoders(base)
@@ -72,7 +75,7 @@ class PublishedCourse(Course):
                 f"This base has no style encoders, so `{name}` cannot train it. "
                 "Use: leantts finetune --recipe full"
             )
-        self.settings = self._recipe = recipe = override(_defaults(name, base), changes)
+        self.settings = recipe = override(_defaults(name, base), changes)
         self.batch_size = recipe.batch
         styles = starting_styles(base, dataset, None) if bare else None
         listener = _listener(slm, base, dataset.language, seed)
@@ -102,7 +105,7 @@ class PublishedCourse(Course):
         material = Material(corpus, self._texts, self._largest, self._seed)
         stages = [None, *(lesson.stage for lesson in self._lessons)]
         return [
-            PublishedPhase(learner, lesson, self._recipe, material, lesson.stage != before)
+            PublishedPhase(learner, lesson, self.settings, material, lesson.stage != before)
             for before, lesson in zip(stages, self._lessons, strict=False)
         ]
 
@@ -115,8 +118,15 @@ class PublishedCourse(Course):
             learner.card, language, learner.helpers.pitch_extractor if trained else None
         )
 
+    def economies(self) -> dict[str, Mapping[str, Any]]:
+        heard = max(SHORTEST, self.settings.crop / 2)
+        if heard >= self.settings.slm_step.longest or self._lessons[-1].name != "joint":
+            return super().economies()
+        both = {"crop": heard, "slm_step.longest": heard}
+        return {**super().economies(), f"--crop {heard:g} --set slm_step.longest={heard:g}": both}
+
     def default_steps(self) -> int:
-        epochs = sum(getattr(self._recipe.epochs, lesson.name) for lesson in self._lessons)
+        epochs = sum(getattr(self.settings.epochs, lesson.name) for lesson in self._lessons)
         return epochs * max(1, len(self.dataset.clips) // self.batch_size)
 
 
@@ -127,7 +137,9 @@ def _defaults(name: str, base: Model) -> Recipe:
     return settings.MANY_SPEAKERS if many else settings.ONE_SPEAKER
 
 
-def _listener(slm: str | None, base: Model, language: str, seed: int) -> SpeechModel:
+def _listener(slm: str | SpeechModel | None, base: Model, language: str, seed: int) -> SpeechModel:
+    if isinstance(slm, SpeechModel):
+        return slm
     if slm is None and base.card.base.name == NEW_TINY.name:
         with seeded(seed, "slm"):
             return tiny_slm(TINY.slm_hidden, TINY.slm_states)

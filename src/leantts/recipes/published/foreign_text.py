@@ -11,6 +11,7 @@ from leantts.catalog.card import Card
 from leantts.data.dataset import Dataset
 from leantts.data.locate import has_audio_suffix
 from leantts.models.styletts2.model import BOUNDARY_TOKEN
+from leantts.recipes.course import Typical
 from leantts.recipes.published.settings import SLMStepSettings
 from leantts.runtime.draws import seed_of
 from leantts.text.alphabets import looks_like_ipa
@@ -54,8 +55,9 @@ class ForeignTexts:
         self._lines = _lines(settings, dataset)
         self._language, self._card = dataset.language, card
         self._symbols = SymbolTable(card.symbols)
-        longest = sorted(self._lines, key=len)[-_LONGEST_SPELT:]
-        self.most_tokens = max(len(self._tokens(line)) for line in longest)
+        typical = isinstance(dataset, Typical) and settings.texts is None
+        longest = [] if typical else sorted(self._lines, key=len)[-_LONGEST_SPELT:]
+        self.most_tokens = max((len(self._tokens(line)) for line in longest), default=0)
 
     def draw(self, seed: int) -> Tensor:
         return self._tokens(self._lines[seed_of(seed, "foreign text") % len(self._lines)])

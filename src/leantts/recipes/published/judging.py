@@ -16,7 +16,7 @@ from leantts.losses.adversarial import (
 from leantts.losses.spectral import mel_distances, mel_pyramid
 from leantts.recipes.learner import Learner
 from leantts.recipes.published.lessons import Lesson
-from leantts.training.tally import Tally
+from leantts.training.engine import Engine
 
 # The original takes the relativistic loss's median over the batch. Per clip, the update does not
 # depend on how the batch is split.
@@ -28,12 +28,11 @@ def _critics(learner: Learner) -> list[nn.Module]:
 
 
 def teach_critics(
-    learner: Learner, fake: Tensor, real: Tensor, batch_size: int, tally: Tally
+    learner: Learner, fake: Tensor, real: Tensor, rows: list[int], batch_size: int, engine: Engine
 ) -> None:
     """Add a part's share to the period and spectral critics' gradients."""
-    for critic in _critics(learner):
-        loss = critic_loss(critic(real).logits, critic(fake).logits, GROUPING)
-        tally.add("critics", loss.sum() / batch_size).backward()
+    losses = (critic_loss(c(real).logits, c(fake).logits, GROUPING) for c in _critics(learner))
+    engine.backward_each(engine.count("critics", loss / batch_size, rows) for loss in losses)
 
 
 def slm_verdict(learner: Learner, wave: Tensor) -> Tensor:
@@ -42,29 +41,29 @@ def slm_verdict(learner: Learner, wave: Tensor) -> Tensor:
 
 
 def teach_slm_critic(
-    learner: Learner, fake: Tensor, real: Tensor, count: int, tally: Tally
+    learner: Learner, fake: Tensor, real: Tensor, rows: list[int], count: int, engine: Engine
 ) -> None:
     loss = least_squares_critic_loss(slm_verdict(learner, real), slm_verdict(learner, fake))
-    tally.add("slm_critic", loss.sum() / count).backward()
+    engine.backward(engine.count("slm_critic", loss / count, rows))
 
 
 def mel_loss(fake: Tensor, real: Tensor, magnitudes: Tensor) -> Tensor:
-    """A part's share. `magnitudes`, one for each resolution, are the whole batch's."""
-    return (mel_distances(mel_pyramid(fake), mel_pyramid(real)).sum(0) / magnitudes).mean()
+    """Each clip's share. `magnitudes`, one for each resolution, are the whole batch's."""
+    return (mel_distances(mel_pyramid(fake), mel_pyramid(real)) / magnitudes).mean(1)
 
 
 def wave_losses(
     learner: Learner, lesson: Lesson, real: Tensor, magnitudes: Tensor, batch_size: int
 ) -> Iterator[tuple[str, Callable[[Tensor], Tensor]]]:
-    """Each term's name, and its function from the generated waveform to the part's share."""
+    """Each term's name, and its function from the generated waveform to each clip's share."""
 
     def adversarial(critic: nn.Module, fake: Tensor) -> Tensor:
         with torch.no_grad():
             heard = critic(real).features
-        return generator_loss(heard, critic(fake).features, GROUPING).sum() / batch_size
+        return generator_loss(heard, critic(fake).features, GROUPING) / batch_size
 
     def slm(fake: Tensor) -> Tensor:
-        return feature_distance(learner.listener(real), learner.listener(fake)).sum() / batch_size
+        return feature_distance(learner.listener(real), learner.listener(fake)) / batch_size
 
     yield "mel", partial(mel_loss, real=real, magnitudes=magnitudes)
     if lesson.trains("mpd"):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from leantts.audio.mel import model_mel
+from leantts.data.batching import batch_by_length
 from leantts.data.features import Features
-from leantts.data.sampling import batch_indices
 from leantts.losses.spectral import mel_magnitudes, mel_pyramid
 from leantts.models.styletts2.support import Support
 from leantts.recipes.corpus import Corpus, Example
@@ -24,11 +24,9 @@ from leantts.recipes.published.scene import Choices, compose
 from leantts.recipes.published.settings import Recipe
 from leantts.recipes.published.update import Update
 from leantts.runtime.draws import seed_of, seeded
-from leantts.runtime.plan import Plan
-from leantts.runtime.recompute import recomputing
-from leantts.training.optimizer import Group, Optimizer
-from leantts.training.phase import Outcome, Phase
-from leantts.training.tally import Tally
+from leantts.training.engine import Engine
+from leantts.training.optimizer import Group
+from leantts.training.phase import Phase
 
 _CLIPS_BEHIND_VOICES = 12
 
@@ -65,7 +63,6 @@ class PublishedPhase(Phase[Take]):
         self.batch_size = recipe.batch
         self.inherits_optimizer = not opens_stage
         self._lesson, self._recipe, self._material = lesson, recipe, material
-        self._updates = 0
 
     def groups(self) -> list[Group]:
         return [self._group(name) for name in self._lesson.trained]
@@ -87,6 +84,26 @@ class PublishedPhase(Phase[Take]):
     def in_train_mode(self) -> list[nn.Module]:
         return [self._learner.module(name) for name in self._lesson.in_train_mode]
 
+    def idle(self) -> list[nn.Module]:
+        learner, lesson = self._learner, self._lesson
+        # Pitch is cached, and each of these runs only in a phase that trains it.
+        names = [
+            "pitch_extractor",
+            *(n for n in ("diffusion", "wd", *CRITICS) if not lesson.trains(n)),
+        ]
+        idle = [learner.module(name) for name in names if name in learner.helpers]
+        if lesson.stage == "first":
+            idle += [learner.module(name) for name in ("bert", "bert_encoder", "predictor")]
+        return [*idle, learner.listener] if lesson.name == "reconstruct" else idle
+
+    def narrow_blocks(self) -> list[nn.Module]:
+        return self._learner.narrow_blocks()
+
+    def recomputable(self) -> dict[str, list[nn.Module]]:
+        resting = {block for module in self.idle() for block in module.modules()}
+        kinds = self._learner.recomputable().items()
+        return {kind: blocks for kind, blocks in kinds if not resting.issuperset(blocks)}
+
     def begin(self) -> None:
         learner, by_speaker = self._learner, self._material.by_speaker
         if not learner.learns_styles:
@@ -106,51 +123,57 @@ class PublishedPhase(Phase[Take]):
 
     def batch(self, step: int) -> list[Take]:
         examples, seed = self._material.corpus.training, self._material.seed
-        indices = batch_indices(len(examples), self.batch_size, seed, step)
+        indices = batch_by_length(
+            len(examples), self.batch_size, seed, step, lambda i: examples[i].clip.seconds
+        )
         return [
             self._take(examples[i], seed_of(seed, step), slot) for slot, i in enumerate(indices)
         ]
 
     def _take(self, example: Example, step_seed: int, slot: int) -> Take:
         seed = seed_of(step_seed, slot, example.clip.id)
-        fellows = self._material.by_speaker[example.clip.speaker]
-        return Take(
-            features=Features.read(example.features_file),
+        features = reference = Features.read(example.features_file)
+        samples_styles = (
+            self._lesson.trains("diffusion") and self._learner.helpers.sizes.multispeaker
+        )
+        if samples_styles:
+            fellows = self._material.by_speaker[example.clip.speaker]
+            reference = Features.read(fellows[seed_of(seed, "fellow") % len(fellows)].features_file)
+        speaks_freely = self._lesson.name == "joint"
+        take = Take(
+            features=features,
             speaker=self._learner.speakers.index(example.clip.speaker),
             seed=seed,
             step_seed=step_seed,
-            reference=Features.read(fellows[seed_of(seed, "fellow") % len(fellows)].features_file),
-            foreign_tokens=self._material.texts.draw(seed),
+            reference=reference,
+            foreign_tokens=self._material.texts.draw(seed) if speaks_freely else features.tokens,
+            label=example.label,
         )
+        # Computed now, while the step before is still running.
+        _ = take.mel, samples_styles and take.reference_mel
+        return take
 
     def worst_item(self) -> Take:
         largest = self._material.largest
         tokens = max(self._material.texts.most_tokens, len(largest.tokens))
         return Take(largest, 0, 0, 0, largest, torch.zeros(tokens, dtype=torch.long), worst=True)
 
-    def update(self, batch: Sequence[Take], plan: Plan, optimizer: Optimizer) -> Outcome:
-        # Counted within the phase and from its first step, so that a short one updates it too.
-        due = batch[0].worst or self._updates % self._recipe.slm_step.critic_every == 0
-        self._updates += 1
-        update = Update(self._learner, self._lesson, self._recipe, batch, plan.micro_batch, due)
-        with recomputing(self._learner.recomputable() if plan.recompute else []):
-            return update.run(optimizer)
+    def update(self, batch: Sequence[Take], engine: Engine) -> None:
+        Update(self._learner, self._lesson, self._recipe, batch, engine).run()
 
-    def validate(self) -> dict[str, Tensor]:
-        learner, examples, tally = self._learner, self._material.corpus.validation, Tally()
-        for example in examples:
-            take = self._take(example, seed_of("validation"), 0)
-            split = Split([take], frames_in(self._recipe.crop), 1, learner.device)
-            part = split.part(*split.groups()[0])
-            scene = compose(learner, self._lesson, part, Choices())
-            fake = learner.network.decoder(scene.text, *scene.curves, scene.style, part.draws)
-            real = part.recordings()
-            terms: dict[str, Tensor] = {
-                name: scene.losses[name][0]
-                for name in ("duration", "pitch")
-                if name in scene.losses
-            }
-            terms["mel"] = mel_loss(fake, real, mel_magnitudes(mel_pyramid(real))[0])
-            for name, term in terms.items():
-                tally.add(name, term / len(examples))
-        return tally.totals
+    def held_out_count(self) -> int:
+        return len(self._material.corpus.validation)
+
+    def held_out(self, index: int) -> Take:
+        return self._take(self._material.corpus.validation[index], seed_of("validation"), 0)
+
+    def assess(self, item: Take) -> dict[str, Tensor]:
+        learner = self._learner
+        split = Split([item], frames_in(self._recipe.crop), learner.device)
+        part = split.part(item.features.frames - 1, [0])
+        scene = compose(learner, self._lesson, part, Choices())
+        fake = learner.network.decoder(scene.text, *scene.curves, scene.style, part.draws)
+        real = part.recordings()
+        terms = {name: term for name, term in scene.losses.items() if name in ("duration", "pitch")}
+        terms["mel"] = mel_loss(fake, real, mel_magnitudes(mel_pyramid(real))[0])
+        return {name: term[0] for name, term in terms.items()}

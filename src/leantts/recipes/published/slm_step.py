@@ -1,23 +1,25 @@
 """The SLM adversarial step: speak a text from nothing but a style, and let the SLM critic judge."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from leantts.audio.mel import FRAME
 from leantts.losses.adversarial import least_squares_generator_loss
 from leantts.models.styletts2.upsampler import predicted_frames, soft_alignment
 from leantts.recipes.crop import frames_in
 from leantts.recipes.learner import Learner
 from leantts.recipes.published.batches import Take, choose, draws_of, pad_to
 from leantts.recipes.published.judging import slm_verdict, teach_slm_critic
-from leantts.recipes.published.settings import SLMStepSettings
+from leantts.recipes.published.settings import Recipe
 from leantts.recipes.published.styles import Styles
+from leantts.runtime.device import send
 from leantts.runtime.freezing import frozen
-from leantts.training.optimizer import Optimizer
-from leantts.training.tally import Tally
+from leantts.training.engine import Engine
 
 # An untrained predictor can give a text next to no time, and the SLM needs some.
 _FEWEST_FRAMES = 10
@@ -35,64 +37,61 @@ class Reading:
 
 
 class SLMStep:
-    def __init__(
-        self,
-        learner: Learner,
-        settings: SLMStepSettings,
-        styles: Styles,
-        micro_batch: int,
-        tally: Tally,
-    ) -> None:
-        self._learner, self._settings, self._styles = learner, settings, styles
-        self._micro_batch, self._tally = micro_batch, tally
+    def __init__(self, learner: Learner, recipe: Recipe, styles: Styles, engine: Engine) -> None:
+        self._learner, self._settings = learner, recipe.slm_step
+        self._styles, self._engine = styles, engine
         self._batch = batch = styles.batch
+        # From the recipe, since the planner traces only the start of a batch.
+        self._wanted = math.ceil(recipe.slm_step.batch_share * recipe.batch)
         own_text = choose(batch, "own text", (False, True))
         self._texts = [take.features.tokens if own_text else take.foreign_tokens for take in batch]
         true_style = own_text and choose(batch, "true style", (False, True))
         self._samples_style = not (true_style or learner.learns_styles)
+        self._frames = self._predicted_frames()
+        self._crop, self._rows = self._select(self._frames)
+        # By row, for this member's share of `_rows`.
         self._spoken: dict[int, Tensor] = {}
-        self._crop = 0
 
-    def teach_generator(self, optimizer: Optimizer) -> list[str]:
+    def teach_generator(self) -> None:
         """Update the modules that choose the prosody. The decoder only passes the gradient on."""
-        learner = self._learner
-        frames = self._predicted_frames()
-        self._crop, kept = self._select(frames)
-        with frozen(learner.network.text_encoder, learner.network.decoder, learner.helpers.wd):
-            for rows in self._chunks(kept):
-                wave = self._speak(rows, [frames[row] for row in rows])
+        learner, engine = self._learner, self._engine
+
+        def work() -> None:
+            for rows in engine.parts(self._rows):
+                wave = self._speak(rows, [self._frames[row] for row in rows])
                 self._spoken.update(zip(rows, wave.detach(), strict=True))
                 # Cut at the waveform, so that the SLM is gone before the decoder runs backward.
                 heard = wave.detach().requires_grad_()
                 verdict = learner.helpers.wd(learner.listener.joined(heard)).logits
-                loss = least_squares_generator_loss(verdict).sum() / len(kept)
-                self._tally.add("slm_adversarial", loss).backward()
-                wave.backward(heard.grad)
-        self._tame_gradients()
-        return optimizer.step()
+                loss = least_squares_generator_loss(verdict) / len(self._rows)
+                engine.backward(engine.count("slm_adversarial", loss, rows))
+                engine.backward(engine.carried(wave, heard))
 
-    def teach_critic(
-        self, optimizer: Optimizer, rebuilt: Sequence[tuple[Tensor, Tensor]]
-    ) -> list[str]:
-        """Update the critic against what `teach_generator` spoke.
+        with frozen(learner.network.text_encoder, learner.network.decoder, learner.helpers.wd):
+            engine.turn("slm generator", work, self._tame_gradients)
 
-        Its real side is the recordings, unless `rebuilt` gives pairs of a recorded crop and the
-        decoder's reconstruction of it.
+    def teach_critic(self) -> None:
+        """Update the critic on what `teach_generator` spoke, against the recordings."""
+        learner, engine, crop = self._learner, self._engine, self._crop
+
+        def work() -> None:
+            for rows in engine.parts(self._rows):
+                crops = [
+                    take.recording(take.start("real", crop), crop) for take in self._takes(rows)
+                ]
+                real = send(torch.stack(crops), learner.device)
+                fake = torch.stack([self._spoken[row] for row in rows])
+                teach_slm_critic(learner, fake, real, rows, len(self._rows), engine)
+
+        engine.turn("slm critic", work)
+
+    def teach_critic_on(self, rebuilt: Mapping[int, tuple[Tensor, Tensor]], longest: int) -> None:
+        """The same against reconstructions, of `longest` samples at most.
+
+        `rebuilt` gives, by row, a recorded crop and what the decoder made of it.
         """
-        if rebuilt:
-            self._teach_on_reconstructions(rebuilt)
-            return optimizer.step()
-        for rows in self._chunks(list(self._spoken)):
-            takes = [self._batch[row] for row in rows]
-            real = torch.stack(
-                [t.recording(t.start("real", self._crop), self._crop) for t in takes]
-            )
-            fake = torch.stack([self._spoken[row] for row in rows])
-            teach_slm_critic(self._learner, fake, real.to(fake), len(self._spoken), self._tally)
-        return optimizer.step()
-
-    def _chunks(self, rows: list[int]) -> Iterator[list[int]]:
-        return (rows[i : i + self._micro_batch] for i in range(0, len(rows), self._micro_batch))
+        common = min(FRAME * self._crop, longest)
+        self._engine.turn("slm critic", partial(self._teach_on_reconstructions, rebuilt, common))
 
     def _takes(self, rows: list[int]) -> list[Take]:
         return [self._batch[row] for row in rows]
@@ -100,9 +99,12 @@ class SLMStep:
     def _read(self, rows: list[int]) -> Reading:
         network, longest = self._learner.network, max(map(len, self._texts))
         tokens = torch.stack([pad_to(self._texts[row], longest) for row in rows])
-        tokens, lengths = tokens.to(self._learner.device), [len(self._texts[row]) for row in rows]
+        tokens, lengths = (
+            send(tokens, self._learner.device),
+            [len(self._texts[row]) for row in rows],
+        )
         states = network.bert(tokens, lengths)
-        style = self._styles.true[rows]
+        style = self._styles.of(rows)
         if self._samples_style:
             style = self._styles.sample(rows, states, "slm sampler")
         text, draws = (
@@ -117,9 +119,18 @@ class SLMStep:
     def _predicted_frames(self) -> list[int]:
         if self._batch[0].worst:
             return [2 * frames_in(self._settings.longest) + 2] * len(self._batch)
-        readings = map(self._read, self._chunks(list(range(len(self._batch)))))
-        frames = torch.cat([predicted_frames(each.logits, each.lengths) for each in readings])
-        return frames.clamp(min=_FEWEST_FRAMES).tolist()
+        engine = self._engine
+        frames = torch.zeros(len(self._batch), dtype=torch.long, device=self._learner.device)
+
+        def work() -> None:
+            for rows in engine.parts(range(len(self._batch))):
+                reading = self._read(rows)
+                frames[rows] = predicted_frames(reading.logits, reading.lengths)
+
+        engine.attempt(work)
+        # The upper bound is met only by durations that are not finite, whose step is then skipped.
+        most = self._learner.card.architecture.max_duration * max(map(len, self._texts))
+        return engine.team.total(frames).clamp(max=most).clamp(min=_FEWEST_FRAMES).tolist()
 
     def _select(self, frames: list[int]) -> tuple[int, list[int]]:
         """The crop in frames, and the rows that are long enough for it."""
@@ -130,10 +141,7 @@ class SLMStep:
         crop = min(crop, frames_in(settings.longest), max(usable) - 1)
         # Longest recordings first, which is the order of the original's batches.
         by_length = sorted(range(len(usable)), key=lambda row: -self._batch[row].features.frames)
-        wanted = math.ceil(settings.batch_share * len(usable))
-        if self._batch[0].worst:
-            wanted = max(wanted, self._micro_batch)
-        return crop, [row for row in by_length if usable[row] > crop][:wanted]
+        return crop, [row for row in by_length if usable[row] > crop][: self._wanted]
 
     def _speak(self, rows: list[int], frames: list[int]) -> Tensor:
         network, reading, takes = self._learner.network, self._read(rows), self._takes(rows)
@@ -165,16 +173,17 @@ class SLMStep:
         for gradient in gradients(*damped):
             gradient.mul_(self._settings.damping)
 
-    def _teach_on_reconstructions(self, rebuilt: Sequence[tuple[Tensor, Tensor]]) -> None:
+    def _teach_on_reconstructions(
+        self, rebuilt: Mapping[int, tuple[Tensor, Tensor]], common: int
+    ) -> None:
         """Two more terms teach the critic to mind neither length nor reconstruction artefacts."""
-        learner, spoken = self._learner, list(self._spoken.values())
-        common = min(len(spoken[0]), max(len(wave) for _, wave in rebuilt))
+        learner, engine, size = self._learner, self._engine, len(self._batch)
         judge_cut = choose(self._batch, "judge the cut", (True, False))
         sides = [
-            *((wave, recorded, 1.0, len(rebuilt)) for recorded, wave in rebuilt),
-            *((wave, None, 0.0, len(spoken)) for wave in spoken),
+            *((row, wave, recorded, 1.0, size) for row, (recorded, wave) in rebuilt.items()),
+            *((row, wave, None, 0.0, len(self._rows)) for row, wave in self._spoken.items()),
         ]
-        for wave, recorded, label, count in sides:
+        for row, wave, recorded, label, count in sides:
             judged = whole = slm_verdict(learner, wave[None])
             terms = []
             if len(wave) > common:
@@ -184,4 +193,4 @@ class SLMStep:
             if recorded is not None:
                 terms.append((slm_verdict(learner, recorded[None]) - whole).abs().mean())
             terms.append((judged - label).square().mean())
-            self._tally.add("slm_critic", torch.stack(terms).sum() / count).backward()
+            engine.backward(engine.count("slm_critic", torch.stack(terms).sum() / count, [row]))

@@ -1,6 +1,6 @@
 """A batch's true styles, and the diffusion that learns to sample them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +10,8 @@ from leantts.models.styletts2.diffusion import StyleDiffusion, draw_sigma, estim
 from leantts.recipes.learner import Learner
 from leantts.recipes.published.batches import Take, choose, draws_of
 from leantts.recipes.published.settings import DiffusionSettings
+from leantts.runtime.device import send
+from leantts.training.engine import Engine
 
 _SAMPLER_STEPS = (4, 3)
 
@@ -27,20 +29,34 @@ class Styles:
 
     @classmethod
     @torch.no_grad()
-    def find(cls, learner: Learner, settings: DiffusionSettings, batch: Sequence[Take]) -> "Styles":
-        def style_of(mel: Tensor) -> Tensor:
-            return learner.helpers.style_of(mel[None].to(learner.device))
+    def find(
+        cls, learner: Learner, settings: DiffusionSettings, batch: Sequence[Take], engine: Engine
+    ) -> "Styles":
+        def styles_of(mel_of: Callable[[Take], Tensor]) -> Tensor:
+            size = 2 * learner.card.architecture.style
+            styles = learner.spreads.new_zeros(len(batch), size)
+
+            def work() -> None:
+                for row in engine.team.own(range(len(batch))):
+                    mel = send(mel_of(batch[row])[None], learner.device)
+                    styles[row] = learner.helpers.style_of(mel)[0]
+
+            engine.attempt(work)
+            return engine.team.total(styles)
 
         references = None
         if learner.learns_styles:
             true = learner.learned_styles([take.speaker for take in batch])
         else:
-            true = torch.cat([style_of(take.mel()) for take in batch])
+            true = styles_of(lambda take: take.mel)
             if learner.helpers.sizes.multispeaker:
-                references = torch.cat([style_of(take.reference_mel()) for take in batch])
+                references = styles_of(lambda take: take.reference_mel)
         given = settings.sigma_data
         sigma_data = estimate_sigma_data(true) if given is None else true.new_full((), given)
         return cls(learner, settings, batch, true, references, sigma_data)
+
+    def of(self, rows: list[int]) -> Tensor:
+        return self.true[send(rows, self.true.device)]
 
     def sample(self, rows: list[int], bert_states: Tensor, purpose: str) -> Tensor:
         """Styles for these rows of the batch, with a gradient through every step."""
@@ -50,7 +66,7 @@ class Styles:
         return diffusion.sample(draws.normal(shape, self.true.device), draws)
 
     def losses(self, rows: list[int], bert_states: Tensor) -> dict[str, Tensor]:
-        settings, true = self.settings, self.true[rows]
+        settings, true = self.settings, self.of(rows)
         draws = draws_of([self.batch[row] for row in rows]).at("denoising")
         noise = draws.at("noise").normal(true.shape[1:], true.device)
         sigma = draw_sigma(draws, true.device, settings.log_sigma_mean, settings.log_sigma_std)
@@ -64,6 +80,7 @@ class Styles:
         }
 
     def _diffusion(self, rows: list[int], bert_states: Tensor, dropout: float) -> StyleDiffusion:
-        reference = None if self.references is None else self.references[rows]
+        places = send(rows, self.true.device)
+        reference = None if self.references is None else self.references[places]
         denoiser = self.learner.helpers.diffusion
         return StyleDiffusion(denoiser, bert_states, reference, self.sigma_data, 1.0, dropout)

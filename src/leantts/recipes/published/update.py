@@ -1,11 +1,13 @@
 """One update of a published recipe: the critics first, then the generator against them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from leantts.losses.spectral import mel_magnitudes, mel_pyramid
+from leantts.audio.mel import FRAME
+from leantts.losses.spectral import RESOLUTIONS, mel_magnitudes, mel_pyramid
 from leantts.recipes.crop import frames_in
 from leantts.recipes.learner import Learner
 from leantts.recipes.published.batches import Part, Split, Take, choose
@@ -15,9 +17,7 @@ from leantts.recipes.published.scene import Choices, Scene, compose
 from leantts.recipes.published.settings import Recipe
 from leantts.recipes.published.slm_step import SLMStep
 from leantts.recipes.published.styles import Styles
-from leantts.training.optimizer import Optimizer
-from leantts.training.phase import Outcome
-from leantts.training.tally import Tally
+from leantts.training.engine import Engine
 
 
 class Update:
@@ -27,68 +27,75 @@ class Update:
         lesson: Lesson,
         recipe: Recipe,
         batch: Sequence[Take],
-        micro_batch: int,
-        slm_critic_due: bool,
+        engine: Engine,
     ) -> None:
-        self._learner, self._lesson, self._recipe, self._batch = learner, lesson, recipe, batch
-        self._split = Split(batch, frames_in(recipe.crop), micro_batch, learner.device)
+        self._learner, self._lesson, self._recipe = learner, lesson, recipe
+        self._batch, self._engine = batch, engine
+        self._split = Split(batch, frames_in(recipe.crop), learner.device)
         self._choices = Choices.draw(batch, lesson)
-        self._tally = Tally()
-        # What each optimiser step updated: nothing, if its gradient was not finite.
-        self._turns: list[list[str]] = []
         self._weights = recipe.weights.model_dump()
         if lesson.name == "reconstruct":
             self._weights["mel"] = 1.0
         self._has_slm_step = lesson.name == "joint"
-        self._slm_critic_due = self._has_slm_step and slm_critic_due
+        # Counted within the phase and from its first step, so that a short one updates it too.
+        due = batch[0].worst or engine.step % recipe.slm_step.critic_every == 0
+        self._slm_critic_due = self._has_slm_step and due
         # The original decodes these at every step, though one step in twenty has a use for them.
         self._keeps_rebuilt = self._slm_critic_due and choose(batch, "rebuilt", (True, False))
-        self._rebuilt: list[tuple[Tensor, Tensor]] = []
+        # By row: what the generator aims at, and a recorded crop with its reconstruction.
+        self._targets: dict[int, Tensor] = {}
+        self._rebuilt: dict[int, tuple[Tensor, Tensor]] = {}
+        self._kept: tuple[Scene, Tensor] | None = None
 
-    def run(self, optimizer: Optimizer) -> Outcome:
-        learner, lesson, groups = self._learner, self._lesson, self._split.groups()
+    def run(self) -> None:
+        learner, lesson, engine = self._learner, self._lesson, self._engine
         if lesson.stage == "first":
             learner.helpers.style_encoder.power_iteration()
         styles = None
         if lesson.trains("diffusion") or self._has_slm_step:
-            styles = Styles.find(learner, self._recipe.diffusion, self._batch)
+            styles = Styles.find(learner, self._recipe.diffusion, self._batch, engine)
 
-        # A batch in one piece keeps its graph. A split one runs again once the critics have moved.
-        kept = None
-        targets = []
-        for group in groups:
-            part = self._split.part(*group)
-            if len(groups) == 1:
-                kept = self._generate(part)
-            targets.append(self._critics_turn(part, kept))
         if lesson.trains("mpd"):
-            self._turns.append(optimizer.step())
+            engine.turn("critics", self._first_pass)
+        else:
+            engine.attempt(self._first_pass)
         if lesson == WARM_UP:
-            return self._outcome()
+            return
 
-        magnitudes = torch.cat([mel_magnitudes(mel_pyramid(target)) for target in targets]).sum(0)
-        for group, target in zip(groups, targets, strict=True):
-            part = self._split.part(*group)
-            self._generators_turn(part, kept or self._generate(part), target, magnitudes, styles)
-        del kept, targets
-        self._turns.append(optimizer.step())
-        if not self._turns[-1]:
-            return self._outcome()
+        magnitudes = learner.spreads.new_zeros(len(RESOLUTIONS))
+        for target in self._targets.values():
+            magnitudes += mel_magnitudes(mel_pyramid(target[None]))[0]
+        engine.turn("generator", partial(self._second_pass, engine.team.total(magnitudes), styles))
+        self._targets.clear()
         if styles is not None and lesson.trains("diffusion"):
             learner.note_spread(styles.sigma_data)
 
         if styles is not None and self._has_slm_step:
-            step = SLMStep(
-                learner, self._recipe.slm_step, styles, self._split.micro_batch, self._tally
-            )
-            self._turns.append(step.teach_generator(optimizer))
-            if self._slm_critic_due:
-                self._turns.append(step.teach_critic(optimizer, self._rebuilt))
-        return self._outcome()
+            step = SLMStep(learner, self._recipe, styles, engine)
+            step.teach_generator()
+            if self._keeps_rebuilt:
+                step.teach_critic_on(self._rebuilt, FRAME * self._split.longest_part_crop())
+            elif self._slm_critic_due:
+                step.teach_critic()
 
-    def _outcome(self) -> Outcome:
-        updated = [module for turn in self._turns for module in turn]
-        return Outcome(self._tally.totals, updated, skipped=not all(self._turns))
+    def _first_pass(self) -> None:
+        """Find the generator's targets, and the critics' gradients if they are trained."""
+        self._kept, groups = None, self._split.groups(self._engine.parts)
+        # A batch in one piece keeps its graph. A split one runs again once the critics have moved.
+        keeps = len(groups) == 1 and self._engine.whole and self._lesson != WARM_UP
+        kept = None
+        for group in groups:
+            part = self._split.part(*group)
+            kept = self._generate(part) if keeps else None
+            self._targets.update(zip(part.rows, self._teach_critics(part, kept), strict=True))
+        self._kept = kept
+
+    def _second_pass(self, magnitudes: Tensor, styles: Styles | None) -> None:
+        # A second attempt must not find a graph that the first has used up.
+        kept, self._kept = self._kept, None
+        for group in self._split.groups(self._engine.parts):
+            part = self._split.part(*group)
+            self._teach_generator(part, kept or self._generate(part), magnitudes, styles)
 
     def _generate(self, part: Part) -> tuple[Scene, Tensor]:
         scene = compose(self._learner, self._lesson, part, self._choices)
@@ -97,7 +104,7 @@ class Update:
     def _decode(self, part: Part, scene: Scene) -> Tensor:
         return self._learner.network.decoder(scene.text, *scene.curves, scene.style, part.draws)
 
-    def _critics_turn(self, part: Part, kept: tuple[Scene, Tensor] | None) -> Tensor:
+    def _teach_critics(self, part: Part, kept: tuple[Scene, Tensor] | None) -> Tensor:
         """Add the part's share to the critics' gradients, and return the generator's target."""
         learner, lesson = self._learner, self._lesson
         target = part.recordings()
@@ -112,32 +119,32 @@ class Update:
                     scene.text, *scene.true_curves, scene.style, draws
                 )
                 if self._keeps_rebuilt:
-                    self._rebuilt += zip(target, rebuilt, strict=True)
+                    pairs = zip(target, rebuilt, strict=True)
+                    self._rebuilt.update(zip(part.rows, pairs, strict=True))
                 if lesson.target_is_rebuilt:
                     target = rebuilt
             if not lesson.trains("mpd"):
                 return target
             fake = kept[1].detach() if kept else self._decode(part, scene)
-        teach_critics(learner, fake, target, len(self._batch), self._tally)
+        teach_critics(learner, fake, target, part.rows, len(self._batch), self._engine)
         if lesson == WARM_UP:
-            teach_slm_critic(learner, fake, target, len(self._batch), self._tally)
+            teach_slm_critic(learner, fake, target, part.rows, len(self._batch), self._engine)
         return target
 
-    def _generators_turn(
-        self,
-        part: Part,
-        generated: tuple[Scene, Tensor],
-        target: Tensor,
-        magnitudes: Tensor,
-        styles: Styles | None,
+    def _teach_generator(
+        self, part: Part, generated: tuple[Scene, Tensor], magnitudes: Tensor, styles: Styles | None
     ) -> None:
-        (scene, wave), size = generated, len(self._batch)
+        (scene, wave), size, engine = generated, len(self._batch), self._engine
+        target = torch.stack([self._targets[row] for row in part.rows])
         heard = wave.detach().requires_grad_()
-        for name, loss in wave_losses(self._learner, self._lesson, target, magnitudes, size):
-            if weight := self._weights[name]:
-                # Naming the input spares the critics' weight gradients.
-                (weight * self._tally.add(name, loss(heard))).backward(inputs=[heard])
-        total = (wave * (0 if heard.grad is None else heard.grad)).sum()
+        judged = (
+            self._weights[name] * engine.count(name, loss(heard), part.rows)
+            for name, loss in wave_losses(self._learner, self._lesson, target, magnitudes, size)
+            if self._weights[name]
+        )
+        # Naming the input spares the critics' weight gradients.
+        engine.backward_each(judged, inputs=[heard])
+        total = engine.carried(wave, heard)
 
         terms = dict(scene.losses)
         if (
@@ -147,5 +154,5 @@ class Update:
         ):
             terms |= styles.losses(part.rows, scene.bert_states)
         for name, term in terms.items():
-            total = total + self._weights[name] * self._tally.add(name, term.sum() / size)
-        total.backward()
+            total = total + self._weights[name] * engine.count(name, term / size, part.rows)
+        engine.backward(total)

@@ -12,7 +12,7 @@ from leantts.recipes.extraction import Extractor
 from leantts.recipes.learner import Learner
 from leantts.recipes.quick.extraction import WarpExtractor
 from leantts.recipes.quick.prosody import ProsodyPhase
-from leantts.recipes.quick.settings import RECIPES
+from leantts.recipes.quick.settings import RECIPES, Recipe
 from leantts.recipes.quick.starts import starting_styles
 from leantts.recipes.quick.timbre import TimbrePhase
 from leantts.training.phase import Phase
@@ -21,13 +21,15 @@ _DEFAULT_STEPS = 500
 
 
 class QuickCourse(Course):
+    settings: Recipe
+
     def __init__(
         self, name: str, base: Model, dataset: Dataset, changes: Mapping[str, Any], seed: int
     ) -> None:
         self.name, self.dataset, self._seed = name, dataset, seed
-        self.settings = self._recipe = override(RECIPES[name], changes)
-        self.batch_size = self._recipe.batch
-        styles = starting_styles(base, dataset, self._recipe.start_voice)
+        self.settings = override(RECIPES[name], changes)
+        self.batch_size = self.settings.batch
+        styles = starting_styles(base, dataset, self.settings.start_voice)
         # Support modules would no longer suit a decoder and a predictor that move without them.
         self._base = Model(
             base.card.model_copy(update={"support": None, "untrained": ()}), base.network
@@ -37,7 +39,7 @@ class QuickCourse(Course):
 
     def phases(self, learner: Learner, corpus: Corpus) -> list[Phase]:
         kinds = (ProsodyPhase, TimbrePhase)
-        return [kind(learner, self._recipe, corpus, self._largest, self._seed) for kind in kinds]
+        return [kind(learner, self.settings, corpus, self._largest, self._seed) for kind in kinds]
 
     def extractor(self) -> Extractor:
         style = self.learner.learned_styles([0])[0].detach()

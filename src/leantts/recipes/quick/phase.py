@@ -1,11 +1,10 @@
-"""What the two phases of `voice` and `quick` share: batches, micro-batches and validation."""
+"""What the two phases of `voice` and `quick` share: batches and validation."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from leantts.data.features import Features
 from leantts.data.sampling import batch_indices
@@ -13,12 +12,8 @@ from leantts.recipes.corpus import Corpus, Example
 from leantts.recipes.learner import Learner
 from leantts.recipes.quick.settings import Recipe
 from leantts.runtime.draws import Draws, seed_of
-from leantts.runtime.plan import Plan
-from leantts.runtime.recompute import recomputing
-from leantts.training.optimizer import Optimizer
-from leantts.training.phase import Outcome, Phase
+from leantts.training.phase import MeanPhase
 from leantts.training.schedule import warm_then_decay
-from leantts.training.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -28,15 +23,14 @@ class Item:
     features: Features
     speaker: int
     seed: int
+    label: str = ""
 
 
 def draws_for(items: Sequence[Item]) -> Draws:
     return Draws(tuple(item.seed for item in items))
 
 
-class AdaptationPhase(Phase[Item]):
-    """A phase whose loss is a mean over clips, so that splitting a batch is exact."""
-
+class AdaptationPhase(MeanPhase[Item]):
     keeps_best = True
     # With fewer held-out clips than this, validation goes through them again with other crops.
     fewest_validated = 1
@@ -52,8 +46,14 @@ class AdaptationPhase(Phase[Item]):
         self._seed = seed
 
     @abstractmethod
-    def losses(self, items: Sequence[Item]) -> dict[str, Tensor]:
-        """Weighted loss terms by name, each summed over `items`."""
+    def terms(self, items: Sequence[Item]) -> dict[str, Tensor]:
+        """Weighted loss terms by name, with a value for each item."""
+
+    def losses(self, batch: Sequence[Item], rows: list[int]) -> dict[str, Tensor]:
+        return self.terms([batch[row] for row in rows])
+
+    def narrow_blocks(self) -> list[nn.Module]:
+        return self.learner.narrow_blocks()
 
     def batch(self, step: int) -> list[Item]:
         examples = self._corpus.training
@@ -64,27 +64,17 @@ class AdaptationPhase(Phase[Item]):
     def worst_item(self) -> Item:
         return Item(self._largest, speaker=0, seed=0)
 
-    def update(self, batch: Sequence[Item], plan: Plan, optimizer: Optimizer) -> Outcome:
-        tally = Tally()
-        with recomputing(self.learner.recomputable() if plan.recompute else []):
-            for start in range(0, len(batch), plan.micro_batch):
-                terms = self.losses(batch[start : start + plan.micro_batch])
-                shares = [tally.add(name, term / len(batch)) for name, term in terms.items()]
-                torch.stack(shares).sum().backward()
-        return Outcome(tally.totals, optimizer.step())
-
     def rate_factor(self, step: int, progress: float) -> float:
         return warm_then_decay(step, progress)
 
-    def validate(self) -> dict[str, Tensor]:
-        tally, examples = Tally(), self._corpus.validation
-        count = max(len(examples), self.fewest_validated)
-        for index in range(count):
-            item = self._item(examples[index % len(examples)], "validation", index)
-            for name, term in self.losses([item]).items():
-                tally.add(name, term / count)
-        return tally.totals
+    def held_out_count(self) -> int:
+        return max(len(self._corpus.validation), self.fewest_validated)
+
+    def held_out(self, index: int) -> Item:
+        examples = self._corpus.validation
+        return self._item(examples[index % len(examples)], "validation", index)
 
     def _item(self, example: Example, *key: object) -> Item:
         speaker = self.learner.speakers.index(example.clip.speaker)
-        return Item(Features.read(example.features_file), speaker, seed_of(*key, example.clip.id))
+        seed = seed_of(*key, example.clip.id)
+        return Item(Features.read(example.features_file), speaker, seed, example.label)

@@ -32,7 +32,13 @@ class ProsodyPhase(AdaptationPhase):
     def in_train_mode(self) -> list[nn.Module]:
         return [self.learner.network.predictor]
 
-    def losses(self, items: Sequence[Item]) -> dict[str, Tensor]:
+    def idle(self) -> list[nn.Module]:
+        return [self.learner.network.text_encoder, self.learner.network.decoder]
+
+    def recomputable(self) -> dict[str, list[nn.Module]]:
+        return {"encoders": self.learner.recomputable()["encoders"]}
+
+    def terms(self, items: Sequence[Item]) -> dict[str, Tensor]:
         network, device = self.learner.network, self.learner.device
         predictor = network.predictor
         clips = [item.features for item in items]
@@ -54,8 +60,8 @@ class ProsodyPhase(AdaptationPhase):
             pitch_terms.append(pitch_loss(pitch[0], clip.pitch.to(device)))
             energy_terms.append(energy_loss(energy[0], clip.energy.to(device)))
         return {
-            "duration": duration.sum(),
-            "duration_entropy": _ENTROPY_WEIGHT * entropy.sum(),
-            "pitch": torch.stack(pitch_terms).sum(),
-            "energy": torch.stack(energy_terms).sum(),
+            "duration": duration,
+            "duration_entropy": _ENTROPY_WEIGHT * entropy,
+            "pitch": torch.stack(pitch_terms),
+            "energy": torch.stack(energy_terms),
         }

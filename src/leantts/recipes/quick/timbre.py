@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from leantts.audio.mel import FRAME
 from leantts.layers.adain import StyleAffine
 from leantts.losses.timbre import timbre_losses
 from leantts.recipes.crop import frames_in
 from leantts.recipes.quick.phase import AdaptationPhase, Item, draws_for
+from leantts.runtime.device import send
 from leantts.runtime.draws import seed_of
 from leantts.training.optimizer import Group
 
@@ -37,14 +38,23 @@ class TimbrePhase(AdaptationPhase):
         ]
         return [group for group in groups if group.rate]
 
-    def losses(self, items: Sequence[Item]) -> dict[str, Tensor]:
+    def idle(self) -> list[nn.Module]:
+        network = self.learner.network
+        return [network.bert, network.bert_encoder, network.predictor]
+
+    def recomputable(self) -> dict[str, list[nn.Module]]:
+        return {"decoder": self.learner.recomputable()["decoder"]}
+
+    def terms(self, items: Sequence[Item]) -> dict[str, Tensor]:
         # A clip shorter than the crop is used whole, and apart, so that it shortens no other.
         crop = frames_in(self.recipe.crop)
         by_length = defaultdict(list)
-        for item in items:
-            by_length[min(crop, item.features.frames)].append(item)
-        parts = [self._losses(alike, frames) for frames, alike in by_length.items()]
-        return {name: torch.cat([part[name] for part in parts]).sum() for name in parts[0]}
+        for row, item in enumerate(items):
+            by_length[min(crop, item.features.frames)].append(row)
+        parts = [self._losses([items[r] for r in rows], n) for n, rows in by_length.items()]
+        order = [row for rows in by_length.values() for row in rows]
+        places = send(sorted(range(len(order)), key=order.__getitem__), self.learner.device)
+        return {name: torch.cat([part[name] for part in parts])[places] for name in parts[0]}
 
     def _losses(self, items: Sequence[Item], frames: int) -> dict[str, Tensor]:
         device = self.learner.device

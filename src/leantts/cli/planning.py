@@ -1,0 +1,116 @@
+"""The commands that look ahead: `plan` and `doctor`."""
+
+import json
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from leantts.cli.options import MODELS, Device, Json, Language
+from leantts.cli.training import (
+    Assignments,
+    Batch,
+    Crop,
+    Gpus,
+    Memory,
+    Minutes,
+    Precision,
+    SpeechModel,
+    Steps,
+)
+from leantts.errors import LeanTTSError
+
+_KINDS = ("weights", "gradients", "optimizer", "activations")
+
+
+def plan(
+    recipe: Annotated[str, Option(help="Any recipe of finetune or train.")],
+    source: Annotated[
+        Path | None, Argument(help="Recordings. Default: utterances of 7 s and 120 tokens.")
+    ] = None,
+    arch: Annotated[
+        str | None, Option(help="Sizes without weights: libritts, ljspeech, kokoro or tiny.")
+    ] = None,
+    base: Annotated[str | None, Option(help=MODELS)] = None,
+    phase: Annotated[str | None, Option(help="One phase alone.")] = None,
+    measure: Annotated[
+        bool, Option("--measure", help="Also run and time a real worst-case step.")
+    ] = False,
+    memory: Memory = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    batch: Batch = None,
+    crop: Crop = None,
+    seed: int = 0,
+    language: Language = None,
+    precision: Precision = "auto",
+    device: Device = "auto",
+    gpus: Gpus = None,
+    slm: SpeechModel = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Show how a recipe would run within a memory budget, without training."""
+    arguments = dict(locals())
+    from leantts.config import parse_assignments
+    from leantts.recipes.planning import plan
+
+    del arguments["as_json"]
+    overrides = parse_assignments(arguments.pop("assignments") or [])
+    result = plan(**arguments, overrides=overrides)
+    print(json.dumps(result) if as_json else _table(result))
+    if not result["fits"]:
+        raise LeanTTSError(result["refusal"])
+
+
+def _table(result: dict[str, Any]) -> str:
+    def gib(size: int) -> str:
+        return f"{size / 2**30:.2f}"
+
+    phases = result["phases"]
+    rows = [("", *(phase["name"] for phase in phases))]
+
+    def add(title: str, cells: list[object]) -> None:
+        rows.append((title, *map(str, cells)))
+
+    add("Micro-batch", [phase["micro_batch"] for phase in phases])
+    for kind in dict.fromkeys(kind for phase in phases for kind in phase["recompute"]):
+        add(
+            f"Recompute {kind}", ["yes" if kind in phase["recompute"] else "no" for phase in phases]
+        )
+    if any(phase["host_state"] for phase in phases):
+        add("State on the host", ["yes" if phase["host_state"] else "no" for phase in phases])
+    for kind in _KINDS:
+        add(f"{kind.capitalize()}, GiB", [gib(phase["bytes_by_kind"][kind]) for phase in phases])
+    add("Tensors, GiB", [gib(phase["tensor_bytes"]) for phase in phases])
+    add("Margin, GiB", [gib(phase["margin_bytes"]) for phase in phases])
+    add("Predicted peak, GiB", [gib(p["tensor_bytes"] + p["margin_bytes"]) for p in phases])
+    add("Tensors at leanest, GiB", [gib(phase["min_tensor_bytes"]) for phase in phases])
+    if "steps" in phases[0]:
+        add("Steps", [phase["steps"] for phase in phases])
+    notes = []
+    if "peak_bytes" in result:
+        add("Measured tensors, GiB", [gib(phase["measured_tensor_bytes"]) for phase in phases])
+        add("Seconds a step", [f"{phase['seconds_per_step']:.2f}" for phase in phases])
+        notes.append(f"Measured peak of the process: {gib(result['peak_bytes'])} GiB.")
+        if "steps" in phases[0]:
+            seconds = sum(phase["steps"] * phase["seconds_per_step"] for phase in phases)
+            notes.append(f"These steps would take at most {timedelta(seconds=round(seconds))}.")
+        else:
+            notes.append("Give the recordings or --steps for the time of the whole run.")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]
+    verdict = "It fits." if result["fits"] else "It does not fit."
+    head = f"Batch {result['batch']} on {result['device']}, in {gib(result['budget_bytes'])} GiB."
+    return "\n".join([f"{head} {verdict}", "", *lines, *([""] if notes else []), *notes])
+
+
+def doctor() -> None:
+    """Show what this machine has, and which recipes fit it."""
+    from leantts.recipes.doctor import findings
+
+    for line in findings():
+        print(line, flush=True)

@@ -1,0 +1,121 @@
+"""Mixed precision.
+
+Everything runs in fp32 except the blocks that a phase names as safe in 16 bits, which hold nearly
+all of its arithmetic. Spectra, phases, recurrent layers, output heads and losses are thus fp32
+without having to ask. What lies inside such a block and needs fp32 is marked `in_float32`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from leantts.errors import LeanTTSError
+from leantts.runtime.wrapping import Forward, wrapped
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_NARROW = (torch.bfloat16, torch.float16)
+_DEVICE_TYPES = ("cuda", "mps", "cpu")
+
+
+def is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether the device computes in `dtype`, and does not just emulate it."""
+    if dtype == torch.float32 or device.type == "mps":
+        return dtype != torch.bfloat16
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            return dtype == torch.float16 or torch.cuda.is_bf16_supported(including_emulation=False)
+    suffix = "bf16" if dtype == torch.bfloat16 else "fp16"
+    features = torch.cpu.get_capabilities()
+    return any(features.get(f"{unit}_{suffix}", False) for unit in ("avx512", "amx"))
+
+
+def choose_precision(name: str, device: torch.device) -> torch.dtype:
+    """`auto` is bf16 on a GPU that has it. On a CPU the tuned path is the fp32 one."""
+    if name == "auto":
+        on_gpu = device.type == "cuda" and torch.cuda.is_available()
+        return torch.bfloat16 if on_gpu and is_native(torch.bfloat16, device) else torch.float32
+    if name not in DTYPES:
+        raise LeanTTSError(f"There is no precision {name!r}. Choose auto, {', '.join(DTYPES)}.")
+    return DTYPES[name]
+
+
+def widen(value: Any) -> Any:
+    """A 16-bit tensor in fp32, and anything else as it is."""
+    return value.float() if isinstance(value, Tensor) and value.dtype in _NARROW else value
+
+
+def _autocasting() -> str | None:
+    return next((kind for kind in _DEVICE_TYPES if torch.is_autocast_enabled(kind)), None)
+
+
+def working_dtype(otherwise: torch.dtype) -> torch.dtype:
+    """What a convolution would run in here."""
+    kind = _autocasting()
+    return otherwise if kind is None else torch.get_autocast_dtype(kind)
+
+
+def without_autocast() -> AbstractContextManager[Any]:
+    kind = _autocasting()
+    return nullcontext() if kind is None else torch.autocast(kind, enabled=False)
+
+
+def in_float32(function: Callable[P, R]) -> Callable[P, R]:
+    """An fp32 island: 16-bit positional arguments are widened, and nothing inside is narrowed."""
+
+    @wraps(function)
+    def island(*args: P.args, **kwargs: P.kwargs) -> R:
+        call: Callable[..., R] = function
+        with without_autocast():
+            return call(*map(widen, args), **kwargs)
+
+    return island
+
+
+class _WideKernels(TorchDispatchMode):
+    """Rounds as 16-bit hardware does, on a CPU whose own emulation is ten times slower."""
+
+    _SLOW = frozenset(("convolution", "convolution_backward", "mm", "addmm", "bmm", "baddbmm"))
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func.overloadpacket.__name__ not in self._SLOW or args[0].dtype not in _NARROW:
+            return func(*args, **(kwargs or {}))
+        result, dtype = func(*map(widen, args), **(kwargs or {})), args[0].dtype
+        if isinstance(result, Tensor):
+            return result.to(dtype)
+        return tuple(None if each is None else each.to(dtype) for each in result)
+
+
+@contextmanager
+def narrowing(
+    blocks: Iterable[nn.Module], dtype: torch.dtype, device: torch.device
+) -> Iterator[None]:
+    """Within this context `blocks` compute in `dtype`. A lone tensor comes out of one in fp32."""
+    if dtype == torch.float32:
+        yield
+        return
+
+    def narrow(forward: Forward) -> Forward:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            # The cache would hand a weight that was cast without a gradient to a pass with one.
+            with torch.autocast(device.type, dtype, cache_enabled=False):
+                return widen(forward(*args, **kwargs))
+
+        return run
+
+    emulated = device.type == "cpu" and not is_native(dtype, device)
+    with wrapped(blocks, narrow), _WideKernels() if emulated else nullcontext():
+        yield

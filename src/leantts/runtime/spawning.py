@@ -1,0 +1,92 @@
+"""Starting a team on this machine, and ending it when one of its members fails."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from leantts.errors import LeanTTSError
+from leantts.runtime.signals import stop_requests
+from leantts.runtime.team import MEETING_FILE, LostContactError
+
+# After a failure the others get this long to notice it and end by themselves.
+_GRACE_SECONDS = 15.0
+
+
+def run_team(module: str, jobs: Sequence[Mapping[str, Any]]) -> None:
+    """Run `python -m module` once for each job. The module hands its work to `serve_team`."""
+    with tempfile.TemporaryDirectory(prefix="leantts-") as name, stop_requests() as stop:
+        folder, members = Path(name), []
+        try:
+            for rank, job in enumerate(jobs):
+                members.append(_start(module, job, rank, len(jobs), folder))
+            passed_on, deadline = False, None
+            while None in (statuses := [member.poll() for member in members]):
+                if stop.signal and not passed_on:
+                    passed_on = True
+                    for member in members:
+                        member.send_signal(signal.SIGTERM)
+                if any(statuses):
+                    deadline = deadline or time.monotonic() + _GRACE_SECONDS
+                    if time.monotonic() > deadline:
+                        break
+                time.sleep(0.1)
+        finally:
+            for member in members:
+                member.kill()
+                member.communicate()
+        stop.obey()
+        for message in sorted(folder.glob("error-*")):
+            raise LeanTTSError(message.read_text(encoding="utf-8"))
+        failed = [(status, rank) for rank, status in enumerate(statuses) if status]
+        # The one that went first was killed or crashed. Those that then lost contact gave 2.
+        for status, rank in sorted(failed, key=lambda pair: pair[0] == 2):
+            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            raise LeanTTSError(
+                f"Rank {rank} of {len(jobs)} {how}, so the job has stopped. "
+                "The same command continues the run from its last checkpoint."
+            )
+
+
+def _start(
+    module: str, job: Mapping[str, Any], rank: int, size: int, folder: Path
+) -> subprocess.Popen[bytes]:
+    (folder / f"job-{rank}").write_text(json.dumps(job, default=str), encoding="utf-8")
+    defaults = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // size))}
+    if sys.platform == "linux":
+        defaults["GLOO_SOCKET_IFNAME"] = "lo"
+    places = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
+    given = {**places, MEETING_FILE: folder / "meeting"}
+    return subprocess.Popen(
+        [sys.executable, "-m", module],
+        env={**defaults, **os.environ, **{name: str(value) for name, value in given.items()}},
+        stdin=subprocess.PIPE,
+        # Else each would get the terminal's Ctrl-C as well as ours, and take that for a second.
+        start_new_session=True,
+    )
+
+
+def serve_team(work: Callable[[dict[str, Any]], object]) -> None:
+    """Do this member's job, and leave what went wrong for `run_team` to tell."""
+    folder, rank = Path(os.environ[MEETING_FILE]).parent, os.environ["RANK"]
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        work(json.loads((folder / f"job-{rank}").read_bytes()))
+    except LostContactError:
+        sys.exit(2)
+    except (LeanTTSError, OSError) as error:
+        (folder / f"error-{rank}").write_text(str(error), encoding="utf-8")
+        sys.exit(2)
+
+
+def _end_with_parent() -> None:
+    """The parent never writes to the pipe, which closes however the parent ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)

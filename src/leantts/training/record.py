@@ -1,0 +1,75 @@
+"""`run.json`: what a run was asked to do, and what may not change when it is continued."""
+
+import math
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version as version_of
+from typing import Any, Literal
+
+from pydantic import Field
+
+from leantts.config import Settings
+
+# The same weights summed on another machine differ by less than this.
+_WEIGHTS_TOLERANCE = 1e-7
+
+
+class RunRecord(Settings):
+    """The fields with defaults came with version 2, the first whose runs can be continued."""
+
+    format: Literal["leantts-run"] = "leantts-run"
+    version: int = 2
+    written_by: str = version_of("leantts")
+    recipe: str
+    settings: dict[str, Any]
+    base: str
+    language: str
+    seed: int
+    steps: int | None
+    minutes: float | None
+    training_clips: tuple[str, ...]
+    validation_clips: tuple[str, ...]
+    phases: tuple[str, ...] = ()
+    # By module, the sum of the magnitudes of the weights that it started with.
+    first_weights: dict[str, float] = Field(default_factory=dict)
+    # The number of clips in the source, and a digest of their audio, texts and speakers.
+    corpus_clips: int = 0
+    corpus_digest: str = ""
+    # Those that were read, if --minutes left no time for them all.
+    read_clips: tuple[str, ...] | None = None
+
+    def differences(self, new: "RunRecord") -> Iterator[str]:
+        """Where `new` asks for another run, and not just for more or less of this one."""
+        for name in ("recipe", "language", "seed"):
+            if (before := getattr(self, name)) != (now := getattr(new, name)):
+                yield f"its {name} is {before}, not {now}"
+        if self.recipe != new.recipe:
+            return
+        old, asked = dict(_flat(self.settings)), dict(_flat(new.settings))
+        # A setting that only one side has came with a later release, and stands at its default.
+        for key in sorted(old.keys() & asked.keys()):
+            if old[key] != asked[key] and key.split(".")[0] != "epochs":
+                yield f"its {key} is {old[key]}, not {asked[key]}"
+        if self.phases != new.phases:
+            yield f"its phases are {', '.join(self.phases)}, not {', '.join(new.phases)}"
+        if self.corpus_digest != new.corpus_digest:
+            yield (
+                f"its corpus had other recordings, texts or speakers ({self.corpus_clips} clips "
+                f"then, {new.corpus_clips} now)"
+            )
+        elif self.seed == new.seed and (module := self._other_weights(new)):
+            yield f"it started from other weights, those of {self.base} ({module} differs)"
+
+    def _other_weights(self, new: "RunRecord") -> str | None:
+        for module in sorted(self.first_weights.keys() | new.first_weights.keys()):
+            sums = (record.first_weights.get(module, math.nan) for record in (self, new))
+            if not math.isclose(*sums, rel_tol=_WEIGHTS_TOLERANCE):
+                return module
+        return None
+
+
+def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

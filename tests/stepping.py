@@ -1,0 +1,47 @@
+"""Running one update by hand, and looking at what the optimiser is given."""
+
+import torch
+
+from leantts.planner.footprint import Target, resident
+from leantts.planner.trace import LiveBytes
+from leantts.training.engine import engaged
+
+
+def turns(phase, plan, batch=None, setup=None, fallbacks=()):
+    """For each step of the optimiser in one update, each module's gradient. No weight moves."""
+    seen = []
+    with engaged(phase, [plan, *fallbacks], setup) as engine:
+
+        def record():
+            given = {}
+            for group in engine.optimizer.groups:
+                grads = [p.grad.flatten() for p in group.parameters if p.grad is not None]
+                given.setdefault(group.module, []).extend(grads)
+            seen.append({module: torch.cat(grads) for module, grads in given.items() if grads})
+
+        engine.optimizer.step = record
+        assert engine.update(batch or phase.batch(0)).fault is None
+    return seen
+
+
+def gradient(phase, plan, batch=None, setup=None):
+    """All of that as one vector."""
+    return torch.cat([g for turn in turns(phase, plan, batch, setup) for g in turn.values()])
+
+
+def assert_same_turns(ours, theirs, tolerance):
+    assert [list(turn) for turn in ours] == [list(turn) for turn in theirs]
+    for own, other in zip(ours, theirs, strict=True):
+        for module, expected in other.items():
+            assert (own[module] - expected).norm() < tolerance * expected.norm(), module
+
+
+def real_peak(phase, plan):
+    """The live tensors of a second worst-case update."""
+    batch = [phase.worst_item()] * phase.batch_size
+    with engaged(phase, [plan]) as engine:
+        engine.update(batch)
+        weights, state = resident(phase, engine, Target())
+        with LiveBytes([*weights, *state]) as live:
+            engine.update(batch)
+    return live.peak

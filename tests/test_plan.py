@@ -1,0 +1,69 @@
+"""`leantts plan`."""
+
+import json
+
+import pytest
+
+import leantts
+
+TINY = ["plan", "--arch", "tiny", "--crop", 2, "--batch", 2]
+
+
+def test_a_measured_plan_takes_every_branch_and_meets_its_prediction(command):
+    short = ["--set", "slm_step.shortest=1", "--set", "slm_step.longest=1"]
+    arguments = ["--recipe", "full", "--phase", "joint", "--measure", "--json", *short]
+    status, output, _ = command(*TINY, *arguments)
+    (phase,) = json.loads(output)["phases"]
+    assert status == 0
+    assert phase["updates"]["wd"] == 1
+    assert phase["updates"]["diffusion"] == 2
+    assert phase["measured_tensor_bytes"] == pytest.approx(phase["tensor_bytes"], rel=0.05)
+    assert phase["min_tensor_bytes"] < phase["tensor_bytes"]
+    assert sum(phase["bytes_by_kind"].values()) == phase["tensor_bytes"]
+
+
+def test_a_plan_that_does_not_fit_gives_a_budget_that_does_and_what_would_save(command):
+    arguments = ["plan", "--recipe", "quick", "--arch", "kokoro", "--device", "cuda"]
+    status, output, errors = command(*arguments, "--memory", "1GiB")
+    assert status == 2
+    assert "It does not fit" in output
+    assert "--crop 1\n" in errors
+    enough = errors.split("Give it --memory ")[1].split(".\n")[0]
+    assert "It fits" in command(*arguments, "--memory", enough)[1]
+
+
+def test_a_plan_comes_from_the_cache_the_second_time(recordings, tiny_base, monkeypatch):
+    options = {"recipe": "quick", "base": tiny_base, "memory": "9GiB", "device": "cuda"}
+    first = leantts.plan(recordings, **options)
+    assert [phase["steps"] for phase in first["phases"]] == [100, 400]
+    monkeypatch.setattr("leantts.planner.footprint.trace", lambda *_: 1 / 0)
+    assert leantts.plan(recordings, **options) == first
+    with pytest.raises(ZeroDivisionError):
+        leantts.plan(recordings, crop=1.1, **options)
+
+
+@pytest.mark.parametrize("recipe", ["voice", "aligner", "plbert", "stage1"])
+def test_sizes_alone_are_enough_to_plan(recipe):
+    assert leantts.plan(recipe=recipe, arch="tiny", batch=1)["fits"]
+
+
+def test_the_full_recipe_fits_a_4_gb_card():
+    options = {"recipe": "full", "arch": "libritts", "phase": "joint", "batch": 8, "crop": 5}
+    result = leantts.plan(device="cuda", memory="3.75GiB", **options)
+    assert result["fits"]
+    assert result["phases"][0]["min_tensor_bytes"] <= 2.75 * 2**30
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--recipe", "stage1", "--phase", "joint"], "It has: reconstruct, adversarial"),
+        (["--recipe", "best"], "no recipe 'best'"),
+        (["--recipe", "quick", "--precision", "int8"], "no precision 'int8'"),
+        (["--recipe", "quick", "--set", "checkpoint.every=1"], "every_steps"),
+    ],
+)
+def test_a_mistake_gets_one_message(command, arguments, message):
+    status, output, errors = command(*TINY, *arguments)
+    assert (status, output) == (2, "")
+    assert message in errors

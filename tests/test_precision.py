@@ -1,0 +1,148 @@
+"""16-bit training, hostile audio, and running out of memory."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from stepping import assert_same_turns, turns
+from support import shared
+from tiny_phases import batch_with, make, phases_of
+
+from leantts import LeanTTSError
+from leantts.catalog.resolve import open_model
+from leantts.data.prepare import open_source
+from leantts.losses.adversarial import critic_loss, generator_loss
+from leantts.recipes.corpus import Corpus, Example
+from leantts.recipes.published import judging
+from leantts.recipes.published.judging import mel_loss
+from leantts.recipes.quick.course import QuickCourse
+from leantts.runtime.plan import Plan
+from leantts.training.engine import Setup, engaged
+from leantts.training.scaling import LossScale
+from leantts.training.trial import try_out
+
+each_width = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+
+
+def cosine(a, b):
+    return torch.cosine_similarity(a.double(), b.double(), dim=0).item()
+
+
+@each_width
+def test_16_bits_pass_through_every_phase(recordings, dtype):
+    phases = [*phases_of(recordings, "styletts2", batch=1).values()]
+    for phase in [*phases, make(recordings, "full", "joint", batch=1)]:
+        seen = set()
+        block = phase.weights.network.decoder.vocoder.stages[0].blocks[0]
+        with (
+            block.register_forward_hook(lambda *hook, seen=seen: seen.add(hook[2].dtype)),
+            engaged(phase, phase.plans(1, False)[-1:], Setup(precision=dtype)) as engine,
+        ):
+            outcome = engine.update(phase.batch(0))
+        assert outcome.fault is None, phase.name
+        assert set(outcome.updated) == {group.module for group in phase.groups()}
+        assert seen == {dtype}
+
+
+def test_an_fp16_overflow_costs_a_second_try_and_not_the_step(recordings):
+    phase = make(recordings, "stage1", "reconstruct", batch=1)
+    with engaged(phase, [Plan(1)], Setup(precision=torch.float16)) as engine:
+        engine.scales["generator"] = LossScale(factor=2.0**25)
+        assert engine.update(phase.batch(0)).fault is None
+    assert engine.scales["generator"].factor < 2.0**25
+
+
+def test_on_kokoro_16_bits_keep_the_losses_and_the_gradients_direction():
+    dataset = open_source(shared("speech/ljspeech"))
+    clip = max(dataset.clips, key=lambda clip: clip.seconds)
+    course = QuickCourse(
+        "quick", open_model("kokoro"), replace(dataset, clips=[clip]), {"crop": 10}, 0
+    )
+    example = Example(clip, course.extractor().features_file(clip))
+    phase = course.phases(course.learner, Corpus([example], [example]))[-1]
+    assert len(phase.batch(0)[0].features.wave) >= 10 * 24000
+
+    def update(dtype):
+        with engaged(phase, [Plan(1)], Setup(precision=dtype)) as engine:
+            seen, optimizer = [], engine.optimizer
+            optimizer.step = lambda: seen.extend(g.flatten() for g in optimizer.gradients())
+            return engine.update(phase.batch(0)).losses, torch.cat(seen)
+
+    losses, gradient = update(torch.float32)
+    for dtype in (torch.bfloat16, torch.float16):
+        narrow_losses, narrow_gradient = update(dtype)
+        print(dtype, losses, narrow_losses, cosine(narrow_gradient, gradient))
+        assert narrow_losses == pytest.approx(losses, rel=0.02)
+        assert cosine(narrow_gradient, gradient) > 0.95
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("spoil", [torch.zeros_like, torch.sign], ids=["silent", "clipped"])
+def test_digital_silence_and_clipping_cost_no_step(recordings, spoil, dtype):
+    phase = make(recordings, "full", "joint", batch=1)
+    (take,) = phase.batch(0)
+    features = replace(take.features, wave=spoil(take.features.wave), pitch=0 * take.features.pitch)
+    with engaged(phase, [Plan(1)], Setup(precision=dtype)) as engine:
+        assert engine.update([replace(take, features=features, reference=features)]).fault is None
+
+
+@pytest.mark.parametrize("loudness", [0.0, 0.1])
+def test_generated_audio_that_equals_the_real_has_a_finite_gradient(recordings, loudness):
+    phase = make(recordings, "stage1", "adversarial", batch=1)
+    learner, real = phase.weights, loudness * torch.randn(1, 24000)
+    fake = real.clone().requires_grad_()
+    terms = judging.wave_losses(learner, phase._lesson, real, torch.ones(3), 1)
+    losses = [loss(fake) for _, loss in terms]
+    losses += [critic_loss(c(real).logits, c(fake).logits, "clip") for c in learner.helpers.mpd]
+    torch.cat(losses).sum().backward()
+    assert torch.cat(losses).isfinite().all()
+    assert fake.grad.isfinite().all()
+
+
+def fail_once(patch, name, function, call, error):
+    calls = iter(range(1, 1000))
+
+    def failing(*arguments, **keywords):
+        if next(calls) == call:
+            raise error
+        return function(*arguments, **keywords)
+
+    patch.setattr(judging, name, failing)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "error"),
+    [
+        ("critic_loss", critic_loss, torch.OutOfMemoryError("CUDA out of memory")),
+        ("generator_loss", generator_loss, RuntimeError("DefaultCPUAllocator: can't allocate")),
+    ],
+)
+def test_a_step_that_runs_out_of_memory_is_made_on_a_leaner_plan(
+    recordings, monkeypatch, caplog, name, function, error
+):
+    phase = make(recordings, "stage1", "adversarial", batch=2)
+    batch = [batch_with(phase)[0]] * 2
+    expected = turns(phase, Plan(2), batch)
+    fail_once(monkeypatch, name, function, 2, error)
+    assert_same_turns(turns(phase, Plan(2), batch, fallbacks=[Plan(1)]), expected, 2e-3)
+    assert "leaner plan: micro-batch 1" in caplog.text
+
+
+def test_with_no_leaner_plan_the_run_says_how_to_go_on(recordings, monkeypatch):
+    phase = make(recordings, "stage1", "reconstruct", batch=1)
+    fail_once(monkeypatch, "mel_loss", mel_loss, 1, MemoryError())
+    with pytest.raises(LeanTTSError, match="even on the leanest plan"):
+        turns(phase, Plan(1))
+    fail_once(monkeypatch, "mel_loss", mel_loss, 1, RuntimeError("a bug"))
+    with pytest.raises(RuntimeError, match="a bug"):
+        turns(phase, Plan(1), fallbacks=[Plan(1)])
+
+
+@pytest.mark.parametrize("name", ["adversarial", "joint"])
+def test_a_trial_finds_the_plan_with_room_and_leaves_no_trace(recordings, monkeypatch, name):
+    phase = make(recordings, "styletts2", name, batch=2)
+    before = {key: tensor.clone() for key, tensor in phase.weights.state_dict().items()}
+    fail_once(monkeypatch, "mel_loss", mel_loss, 1, MemoryError())
+    plans = phase.plans(1, False)
+    assert try_out(phase, plans, Setup()) == plans[1:]
+    torch.testing.assert_close(dict(phase.weights.state_dict()), before, rtol=0, atol=0)

@@ -1,0 +1,330 @@
+"""The same command continues a run, and ends where one that was left alone does."""
+
+import errno
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+
+import leantts
+from leantts.recipes.quick.prosody import ProsodyPhase
+from leantts.recipes.quick.timbre import TimbrePhase
+from leantts.store.documents import read_tensors
+from leantts.training import checkpoints
+from leantts.training.checkpoints import Checkpoints
+from leantts.training.engine import Engine
+
+FIXTURES = Path(__file__).parent / "fixtures"
+OPTIONS = {"steps": 10, "crop": 1, "overrides": {"checkpoint.every_steps": 3}}
+
+
+def summary(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(run, *folders):
+    files = (path for folder in folders for path in (run / folder).rglob("*") if path.is_file())
+    return {path.relative_to(run): path.read_bytes() for path in files}
+
+
+def assert_same_end(run, alone):
+    assert contents(run, "model", "last") == contents(alone, "model", "last")
+    assert [line["losses"] for line in metrics(run)] == [line["losses"] for line in metrics(alone)]
+    assert summary(run)["updates"] == summary(alone)["updates"]
+
+
+@pytest.fixture(scope="module")
+def tune(recordings, tiny_base):
+    def run(out, source=recordings, **changes):
+        return leantts.finetune(source, out, **{"base": tiny_base, **OPTIONS, **changes})
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def alone(tune, tmp_path_factory):
+    return tune(tmp_path_factory.mktemp("alone") / "run")
+
+
+def signal_in_update(patch, number, update):
+    counter, original = iter(range(1, 1000)), Engine.update
+
+    def signalling(engine, *arguments):
+        if not engine._traced and next(counter) == update:
+            signal.raise_signal(number)
+        return original(engine, *arguments)
+
+    patch.setattr(Engine, "update", signalling)
+
+
+@pytest.fixture(scope="module")
+def stopped_once(tune, tmp_path_factory):
+    run = tmp_path_factory.mktemp("stopped") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        signal_in_update(patch, signal.SIGINT, 7)
+        with pytest.raises(KeyboardInterrupt):
+            tune(run)
+    return run
+
+
+@pytest.fixture
+def stopped(stopped_once, tmp_path):
+    return shutil.copytree(stopped_once, tmp_path / "run")
+
+
+def test_ctrl_c_saves_first_and_the_run_goes_on_at_the_next_step(stopped, tune, alone):
+    assert summary(stopped)["steps"] == 7
+    assert leantts.load(stopped / "last").voices == ("ann", "bob")
+    tune(stopped, memory="8GiB")
+    assert summary(stopped)["resumed_from"] == [7]
+    assert_same_end(stopped, alone)
+    assert len(list((stopped / "checkpoints").iterdir())) == 2
+
+
+def test_sigterm_saves_first_too(tune, alone, tmp_path, monkeypatch):
+    signal_in_update(monkeypatch, signal.SIGTERM, 2)
+    with pytest.raises(SystemExit, match="143"):
+        tune(tmp_path / "run")
+    tune(tmp_path / "run")
+    assert summary(tmp_path / "run")["resumed_from"] == [2]
+    assert_same_end(tmp_path / "run", alone)
+
+
+def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(stopped, tune, alone, caplog):
+    shard = max((stopped / "checkpoints").glob("*/*.safetensors"))
+    content = bytearray(shard.read_bytes())
+    content[-100] ^= 1
+    shard.write_bytes(content)
+    tune(stopped)
+    assert "is missing or damaged" in caplog.text
+    assert summary(stopped)["resumed_from"] == [6]
+    assert_same_end(stopped, alone)
+
+
+@pytest.mark.parametrize("lost", ["*/*.safetensors", "*"])
+def test_a_run_with_no_whole_checkpoint_is_not_started_over(stopped, tune, lost):
+    for path in list((stopped / "checkpoints").glob(lost)):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    before = contents(stopped, ".")
+    with pytest.raises(leantts.LeanTTSError, match="cannot continue"):
+        tune(stopped)
+    assert contents(stopped, ".") == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"crop": 1.5}, "its crop is 1.0, not 1.5"),
+        ({"recipe": "voice"}, "its recipe is quick, not voice"),
+        ({"seed": 1}, "its seed is 0, not 1"),
+        ({"overrides": {"optimizer.bits": 8}}, "its optimizer.bits is 32, not 8"),
+    ],
+)
+def test_a_changed_recipe_is_named_and_refused(stopped_once, tune, changes, named):
+    before = contents(stopped_once, ".")
+    with pytest.raises(leantts.LeanTTSError, match=named):
+        tune(stopped_once, **changes)
+    assert contents(stopped_once, ".") == before
+
+
+def test_a_changed_corpus_or_base_is_named_and_refused(stopped, tune, alone, recordings, tmp_path):
+    lines = (recordings / "list.txt").read_text().splitlines()[1:]
+    (tmp_path / "list.txt").write_text("".join(f"{recordings}/{line}\n" for line in lines))
+    with pytest.raises(leantts.LeanTTSError, match="6 clips then, 5 now"):
+        tune(stopped, tmp_path / "list.txt")
+    with pytest.raises(leantts.LeanTTSError, match="started from other weights"):
+        tune(stopped, base=alone)
+
+
+def test_a_finished_run_stays_as_it_is_until_it_is_made_longer(alone, tune, tmp_path, caplog):
+    run = shutil.copytree(alone, tmp_path / "run")
+    tune(run)
+    assert "it is finished" in caplog.text
+    assert contents(run, ".") == contents(alone, ".")
+    tune(run, steps=12)
+    assert summary(run)["resumed_from"] == [10]
+    assert summary(run)["updates"]["timbre"]["decoder"] == 10
+
+
+def test_a_longer_run_takes_in_more_clips_and_validates_on_the_same(tune, tmp_path):
+    short, long = (
+        json.loads((tune(tmp_path / "run", steps=steps) / "run.json").read_text())
+        for steps in (2, 5)
+    )
+    assert (len(short["training_clips"]), len(long["training_clips"])) == (2, 5)
+    assert short["validation_clips"] == long["validation_clips"]
+
+
+def test_two_runs_cannot_share_a_folder(stopped, tune):
+    with FileLock(stopped / ".lock"), pytest.raises(leantts.LeanTTSError, match="Another process"):
+        tune(stopped)
+
+
+def test_too_little_disk_is_refused_at_the_start(tune, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
+    with pytest.raises(leantts.LeanTTSError, match="of disk for its models and checkpoints"):
+        tune(tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_full_disk_stops_the_run_and_loses_nothing(stopped, tune, alone, monkeypatch):
+    def fill(path, _):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "write_tensors", fill)
+        with pytest.raises(leantts.LeanTTSError, match="is full"):
+            tune(stopped)
+    tune(stopped)
+    assert summary(stopped)["resumed_from"] == [7, 7]
+    assert_same_end(stopped, alone)
+
+
+def test_checkpoints_are_written_by_time_too(tune, tmp_path):
+    settings = {"checkpoint.every_minutes": 1e-9, "checkpoint.keep": 9}
+    saved = Checkpoints(tune(tmp_path / "run", steps=3, overrides=settings) / "checkpoints")
+    assert {saved.position(name).steps for name in saved.names()} == {0, 1, 2, 3}
+
+
+def poison(patch, kind, steps):
+    """Make the first item of those steps' batches a recording of NaN."""
+    original = kind.batch
+
+    def batch(phase, step):
+        items = original(phase, step)
+        if step in steps:
+            items[0].features.wave.fill_(torch.nan)
+            items[0].features.pitch.fill_(torch.nan)
+        return items
+
+    patch.setattr(kind, "batch", batch)
+
+
+def test_a_step_that_is_not_finite_is_skipped_by_term_and_clip(tune, tmp_path, monkeypatch, caplog):
+    poison(monkeypatch, ProsodyPhase, {0})
+    run = tune(tmp_path / "run", batch=3)
+    fault = metrics(run)[0]["skipped"]
+    assert fault["terms"] == ["loss pitch"]
+    assert len(fault["clips"]) == 1
+    assert f"loss pitch not finite, on {fault['clips'][0]}" in caplog.text
+    assert (summary(run)["skipped"], summary(run)["steps"]) == (1, 10)
+
+
+def test_a_streak_of_them_goes_back_to_the_last_good_state(tune, tmp_path, monkeypatch):
+    poison(monkeypatch, TimbrePhase, range(4, 12))
+    run = tune(tmp_path / "run", steps=14)
+    assert [line.get("rolled_back_to") for line in metrics(run)] == [None] * 11 + [3, None, None]
+    assert summary(run)["updates"]["timbre"]["decoder"] == 2
+
+
+def test_weights_that_keep_breaking_stop_the_run_and_reach_no_checkpoint(tune, tmp_path):
+    wild = {"rates.trunk": 1e38, "checkpoint.every_steps": 1, "checkpoint.keep": 50}
+    with pytest.raises(leantts.LeanTTSError, match=r"timbre phase failed.*going back 3 times"):
+        tune(tmp_path / "run", steps=30, overrides=wild)
+    stored = [
+        t for f in (tmp_path / "run").rglob("*.safetensors") for t in read_tensors(f).values()
+    ]
+    assert stored
+    assert all(tensor.isfinite().all() for tensor in stored)
+
+
+def test_a_loss_that_diverges_goes_back_too(tune, tmp_path, monkeypatch, caplog):
+    original, calls = ProsodyPhase.update, iter(range(1000))
+
+    def update(phase, batch, engine):
+        if not engine._traced and 22 <= next(calls) < 30:
+            batch[0].features.pitch.add_(1e5)
+        original(phase, batch, engine)
+
+    monkeypatch.setattr(ProsodyPhase, "update", update)
+    monkeypatch.setattr(ProsodyPhase, "share", 25)
+    run = tune(tmp_path / "run", steps=32)
+    assert "Back to the weights of step 21: loss pitch has diverged" in caplog.text
+    assert summary(run)["skipped"] == 0
+
+
+def test_a_stored_run_of_version_2_continues(tmp_path):
+    run = shutil.copytree(FIXTURES / "run-v2", tmp_path / "run")
+    base = FIXTURES / "run-v1"
+    leantts.finetune(FIXTURES / "dataset-v1", run, base=base, recipe="voice", steps=4)
+    assert summary(run)["resumed_from"] == [2]
+    assert summary(run)["updates"]["timbre"] == {"acoustic_style": 3}
+
+
+def test_a_run_of_version_1_is_left_whole_and_serves_as_a_base(tune, tmp_path):
+    run = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+    with pytest.raises(leantts.LeanTTSError, match="name it as --base"):
+        tune(run)
+    assert contents(run, "model") == contents(FIXTURES / "run-v1", "model")
+
+
+# Forks a new attempt for each line that it reads, so that torch is imported only once.
+ATTEMPTS = """
+import os, sys
+import leantts.recipes.api, transformers.models.wavlm.modeling_wavlm, torch._dynamo
+from leantts.training import checkpoints
+from leantts.training.loop import _Sitting
+
+def announce(owner, name):
+    original = getattr(owner, name)
+    def announced(*arguments):
+        print(name, flush=True)
+        return original(*arguments)
+    setattr(owner, name, announced)
+
+announce(checkpoints, "write_tensors"), announce(_Sitting, "_step"), announce(_Sitting, "open")
+for out in sys.stdin:
+    if os.fork() == 0:
+        print(os.getpid(), flush=True)
+        settings = {"checkpoint.every_steps": 1, "slm_step.shortest": 1, "slm_step.longest": 1}
+        options = {"recipe": "styletts2", "arch": "tiny", "batch": 1, "crop": 1, "steps": 7}
+        leantts.train(sys.argv[1], out.strip(), overrides=settings, **options)
+        os._exit(0)
+    print("status", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_run_killed_at_random_moments_ends_the_same_bit_for_bit(recordings, tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    chance = random.Random(0)
+    with subprocess.Popen(
+        [sys.executable, "-c", ATTEMPTS, recordings], env=environment, **pipes
+    ) as server:
+
+        def attempt(out, event=None, count=0, longest=0.0):
+            """Kill it at most `longest` seconds after the `count`th `event`."""
+            print(out, file=server.stdin, flush=True)
+            pid = int(server.stdout.readline())
+            while not (line := server.stdout.readline().strip()).startswith("status"):
+                assert line
+                if line == event and (count := count - 1) == 0:
+                    time.sleep(chance.uniform(0, longest))
+                    os.kill(pid, signal.SIGKILL)
+            return int(line.split()[1])
+
+        assert attempt(tmp_path / "alone") == 0
+        # In the first save of all, in a step, at a phase's start, and in later saves and steps.
+        moments = [("write_tensors", 1, 0.005), ("_step", 2, 0.3), ("open", 1, 0.3)]
+        moments += [("write_tensors", 3, 0.02), ("_step", 2, 0.5)]
+        for moment in moments:
+            assert attempt(tmp_path / "run", *moment) == -signal.SIGKILL
+        assert attempt(tmp_path / "run") == 0
+    assert len(summary(tmp_path / "run")["resumed_from"]) >= 4
+    assert_same_end(tmp_path / "run", tmp_path / "alone")

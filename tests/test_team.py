@@ -1,0 +1,137 @@
+"""Several processes make the updates that one would."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from stepping import assert_same_turns, turns
+from tiny import tiny_model
+from tiny_phases import batch_with, phases_of
+
+import leantts
+from leantts.data.prepare import open_source
+from leantts.recipes.choosing import course_for
+from leantts.recipes.corpus import gather
+from leantts.recipes.equipment import named_sizes, new_model
+from leantts.runtime.plan import Plan
+from leantts.runtime.spawning import run_team, serve_team
+from leantts.runtime.team import joined_team
+from leantts.store.documents import read_tensors, write_tensors
+from leantts.training.engine import Setup
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="gloo on Linux's loopback")
+
+
+def updates(recordings, setup=None):
+    """Every phase's turns at batch 3, which two do not divide, and a joint step of one clip."""
+    seen = {}
+    for name, phase in phases_of(recordings, "styletts2", batch=3).items():
+        seen[name] = turns(phase, Plan(2), batch_with(phase, own_text=0, rebuilt=0), setup)
+    phase = phases_of(recordings, "full", batch=1)["joint"]
+    seen["one clip"] = turns(phase, Plan(1), batch_with(phase, rebuilt=1), setup)
+    for recipe in ("quick", "aligner", "plbert"):
+        model = tiny_model() if recipe == "quick" else new_model(*named_sizes("tiny", 2), 0)
+        course = course_for(recipe, model, open_source(recordings), {"batch": 3}, 0, None)
+        for phase in course.phases(
+            course.learner, gather(course.dataset.clips, course.extractor())
+        ):
+            seen[f"{recipe} {phase.name}"] = turns(phase, Plan(2), None, setup)
+    return seen
+
+
+def member(job):
+    with joined_team(torch.device("cpu")) as team:
+        seen = updates(Path(job["recordings"]), Setup(team=team))
+    flat = {
+        f"{name}/{number}/{module}": gradient
+        for name, each in seen.items()
+        for number, turn in enumerate(each)
+        for module, gradient in turn.items()
+    }
+    write_tensors(Path(job["out"]), flat)
+
+
+def test_two_ranks_make_the_update_of_one_in_every_phase(recordings, tmp_path, monkeypatch):
+    alone = updates(recordings)
+    paths = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, paths)))
+    run_team("test_team", [{"recordings": recordings, "out": tmp_path / name} for name in "01"])
+    first, second = (read_tensors(tmp_path / name) for name in "01")
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert len(alone["joint"]) == len(alone["one clip"]) == 4
+    assert len(first) == sum(len(turn) for each in alone.values() for turn in each)
+    for name, expected in alone.items():
+        ours = [{m: first[f"{name}/{n}/{m}"] for m in turn} for n, turn in enumerate(expected)]
+        assert_same_turns(ours, expected, 2e-3)
+
+
+def arguments(recordings, tiny_base, run):
+    options = ["--steps", 10, "--batch", 3, "--crop", 1, "--set", "checkpoint.every_steps=1"]
+    command = ["-m", "leantts", "finetune", recordings, "-o", run, "--base", tiny_base, *options]
+    return [*map(str, command), "--device", "cpu"]
+
+
+def kill_a_rank_in_training(launcher, run):
+    while len(list(run.glob("checkpoints/[0-9]*"))) < 2:
+        assert launcher.poll() is None
+        time.sleep(0.02)
+    psutil.Process(launcher.pid).children()[-1].send_signal(signal.SIGKILL)
+
+
+def test_a_dead_rank_ends_the_job_and_another_number_of_ranks_finishes_it(
+    recordings, tiny_base, tmp_path
+):
+    run = tmp_path / "run"
+    command = [sys.executable, *arguments(recordings, tiny_base, run), "--gpus", "2"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+        kill_a_rank_in_training(job, run)
+        errors = job.communicate()[1]
+    assert job.returncode == 2
+    assert "Batch: 3 = 2 + 1 over 2 processes" in errors
+    assert "of 2 was killed by signal 9" in errors
+    assert "Traceback" not in errors
+    leantts.finetune(recordings, run, base=tiny_base, steps=10, batch=3, crop=1)
+    summary = json.loads((run / "summary.json").read_text())
+    assert (summary["steps"], len(summary["resumed_from"])) == (10, 1)
+
+
+def test_two_torchrun_nodes_finish_a_run_even_if_one_has_to_restart(
+    recordings, tiny_base, tmp_path
+):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    run = tmp_path / "run"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={rank}", *arguments(recordings, tiny_base, run)],
+            env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
+        )
+        for rank in range(2)
+    ]
+    try:
+        kill_a_rank_in_training(nodes[1], run)
+        assert [node.wait(timeout=600) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    summary = json.loads((run / "summary.json").read_text())
+    assert (summary["steps"], len(summary["resumed_from"])) == (10, 1)
+
+
+def test_more_gpus_than_there_are_is_refused(recordings, tiny_base, tmp_path):
+    with pytest.raises(leantts.LeanTTSError, match="--gpus 33 needs 33 GPUs"):
+        leantts.finetune(recordings, tmp_path / "run", base=tiny_base, gpus=33)
+
+
+if __name__ == "__main__":
+    serve_team(member)

@@ -1,0 +1,45 @@
+"""Phases of the published recipes on a tiny new model."""
+
+from dataclasses import replace
+
+from leantts.data.prepare import open_source
+from leantts.recipes.corpus import gather
+from leantts.recipes.equipment import named_sizes, new_model
+from leantts.recipes.published.batches import choose
+from leantts.recipes.published.course import PublishedCourse
+
+CHANGES = {
+    "batch": 4,
+    "crop": 1.2,
+    "slm_step.shortest": 1,
+    "slm_step.longest": 1.3,
+    "slm_step.batch_share": 1,
+}
+
+
+def phases_of(recordings, recipe, shadow=False, **changes):
+    model = new_model(*named_sizes("tiny", 2), seed=0)
+    # Short durations, as a trained predictor has.
+    model.network.predictor.duration_output.bias.data -= 3
+    course = PublishedCourse(recipe, model, open_source(recordings), CHANGES | changes, 0, None)
+    corpus = gather(course.dataset.clips, course.extractor())
+    learner = course.learner.shadow() if shadow else course.learner
+    return {phase.name: phase for phase in course.phases(learner, corpus)}
+
+
+def make(recordings, recipe, name, shadow=False, **changes):
+    return phases_of(recordings, recipe, shadow, **changes)[name]
+
+
+def batch_with(phase, **draws):
+    """The first batch, with a seed that takes the numbered option of each named choice."""
+    batch = phase.batch(0)
+    seed = next(
+        seed
+        for seed in range(1000)
+        if all(
+            choose([replace(batch[0], step_seed=seed)], purpose.replace("_", " "), (0, 1)) == option
+            for purpose, option in draws.items()
+        )
+    )
+    return [replace(take, step_seed=seed) for take in batch]
