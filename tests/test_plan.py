@@ -23,11 +23,11 @@ def test_a_measured_plan_takes_every_branch_and_meets_its_prediction(command):
 
 
 def test_a_plan_that_does_not_fit_gives_a_budget_that_does_and_what_would_save(command):
-    arguments = ["plan", "--recipe", "quick", "--arch", "kokoro", "--device", "cuda"]
+    arguments = ["plan", "--recipe", "quick", "--arch", "kokoro", "--device", "cuda", "--crop", 6]
     status, output, errors = command(*arguments, "--memory", "1GiB")
     assert status == 2
     assert "It does not fit" in output
-    assert "--crop 1\n" in errors
+    assert "--crop 3\n" in errors
     enough = errors.split("Give it --memory ")[1].split(".\n")[0]
     assert "It fits" in command(*arguments, "--memory", enough)[1]
 

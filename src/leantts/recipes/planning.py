@@ -162,8 +162,9 @@ def _as_if_trained(arch: str, recipe: str, speakers: int, seed: int) -> Model:
         changes["base"] = Base(name=f"random {arch}", licence="none")
     if recipe in ("quick", "voice") or (arch, recipe) == ("kokoro", "full"):
         changes["support"] = None
-    elif recipe in LESSONS:
-        model = with_support(model, SUPPORT_MODULES, sizes, seed)
+    else:
+        modules = SUPPORT_MODULES if recipe in LESSONS else ("style_encoder",)
+        model = with_support(model, modules, sizes, seed)
         # So that it can take the shape of any SLM.
         changes["untrained"] = ("wd",)
     return Model(model.card.model_copy(update=changes), model.network, model.support)

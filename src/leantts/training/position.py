@@ -52,8 +52,8 @@ class Stretch(BaseModel):
 class Length(BaseModel):
     """What a run is asked for. It ends at whichever limit comes first."""
 
-    steps: int | None
-    minutes: float | None
+    steps: int | None = None
+    minutes: float | None = None
 
     def exceeds(self, other: "Length") -> bool:
         pairs = [(self.steps, other.steps), (self.minutes, other.minutes)]

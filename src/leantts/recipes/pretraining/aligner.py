@@ -164,4 +164,4 @@ def _take_of(example: Example, *key: object) -> Take:
 
 def _take(features: Features, seed: int, label: str) -> Take:
     """The aligner has no use for a speaker, a reference or a foreign text."""
-    return Take(features, 0, seed, 0, features, features.tokens, label=label)
+    return Take(features, 0, seed, 0, features, features.tokens, label=label).ready()

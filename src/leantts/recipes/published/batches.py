@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -44,6 +44,11 @@ class Take:
     @cached_property
     def mel(self) -> Tensor:
         return model_mel(self.features.wave)[:, :-1]
+
+    def ready(self, with_reference: bool = False) -> Self:
+        """With its mels computed now, which is while the step before is still running."""
+        _ = self.mel, with_reference and self.reference_mel
+        return self
 
     def recording(self, start: int, frames: int) -> Tensor:
         return self.features.wave[FRAME * start : FRAME * (start + frames)]

@@ -149,14 +149,13 @@ class PublishedPhase(Phase[Take]):
             foreign_tokens=self._material.texts.draw(seed) if speaks_freely else features.tokens,
             label=example.label,
         )
-        # Computed now, while the step before is still running.
-        _ = take.mel, samples_styles and take.reference_mel
-        return take
+        return take.ready(samples_styles)
 
     def worst_item(self) -> Take:
         largest = self._material.largest
         tokens = max(self._material.texts.most_tokens, len(largest.tokens))
-        return Take(largest, 0, 0, 0, largest, torch.zeros(tokens, dtype=torch.long), worst=True)
+        foreign = torch.zeros(tokens, dtype=torch.long)
+        return Take(largest, 0, 0, 0, largest, foreign, worst=True).ready(with_reference=True)
 
     def update(self, batch: Sequence[Take], engine: Engine) -> None:
         Update(self._learner, self._lesson, self._recipe, batch, engine).run()
