@@ -122,7 +122,7 @@ def test_a_step_that_runs_out_of_memory_is_made_on_a_leaner_plan(
 ):
     phase = make(recordings, "stage1", "adversarial", batch=2)
     batch = [batch_with(phase)[0]] * 2
-    expected = turns(phase, Plan(2), batch)
+    expected = turns(make(recordings, "stage1", "adversarial", batch=2), Plan(2), batch)
     fail_once(monkeypatch, name, function, 2, error)
     assert_same_turns(turns(phase, Plan(2), batch, fallbacks=[Plan(1)]), expected, 2e-3)
     assert "leaner plan: micro-batch 1" in caplog.text

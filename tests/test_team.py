@@ -34,7 +34,7 @@ def updates(recordings, setup=None):
     """Every phase's turns at batch 3, which two do not divide, and a joint step of one clip."""
     seen = {}
     for name, phase in phases_of(recordings, "styletts2", batch=3).items():
-        seen[name] = turns(phase, Plan(2), batch_with(phase, own_text=0, rebuilt=0), setup)
+        seen[name] = turns(phase, Plan(1), batch_with(phase, own_text=0, rebuilt=0), setup)
     phase = phases_of(recordings, "full", batch=1)["joint"]
     seen["one clip"] = turns(phase, Plan(1), batch_with(phase, rebuilt=1), setup)
     for recipe in ("quick", "aligner", "plbert"):
@@ -43,7 +43,7 @@ def updates(recordings, setup=None):
         for phase in course.phases(
             course.learner, gather(course.dataset.clips, course.extractor())
         ):
-            seen[f"{recipe} {phase.name}"] = turns(phase, Plan(2), None, setup)
+            seen[f"{recipe} {phase.name}"] = turns(phase, Plan(1), None, setup)
     return seen
 
 
@@ -70,7 +70,7 @@ def test_two_ranks_make_the_update_of_one_in_every_phase(recordings, tmp_path, m
     assert len(first) == sum(len(turn) for each in alone.values() for turn in each)
     for name, expected in alone.items():
         ours = [{m: first[f"{name}/{n}/{m}"] for m in turn} for n, turn in enumerate(expected)]
-        assert_same_turns(ours, expected, 2e-3)
+        assert_same_turns(ours, expected, 1e-5)
 
 
 def arguments(recordings, tiny_base, run):
