@@ -17,20 +17,20 @@ _FEWEST_CHANNELS = 128
 
 
 @cache
-def _transforms(taps: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def transforms(taps: int, block: int = _BLOCK) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Matrices such that correlate(block, kernel) = back @ ((signal @ block) * (filter @ kernel)).
 
     All three are real: a complex product (a + ib)(c + id) is taken as the three real products
     c(a + b), a(d - c) and b(c + d).
     """
-    angles = 2 * np.pi / _BLOCK * np.outer(np.arange(1, _BLOCK // 2), np.arange(_BLOCK))
+    angles = 2 * np.pi / block * np.outer(np.arange(1, block // 2), np.arange(block))
     cos, sin = np.cos(angles), np.sin(angles)
     # The lowest and the highest frequency are real already.
-    ends = np.stack([np.ones(_BLOCK), (-1.0) ** np.arange(_BLOCK)])
+    ends = np.stack([np.ones(block), (-1.0) ** np.arange(block)])
     signal = np.concatenate([ends, cos - sin, cos, -sin])
     kernel = np.concatenate([ends, cos, sin - cos, cos + sin])[:, :taps]
-    back = np.concatenate([ends, 2 * (cos - sin), -2 * sin, -2 * cos]).T[: _BLOCK - taps + 1]
-    return np.ascontiguousarray(signal), np.ascontiguousarray(kernel), back.copy() / _BLOCK
+    back = np.concatenate([ends, 2 * (cos - sin), -2 * sin, -2 * cos]).T[: block - taps + 1]
+    return np.ascontiguousarray(signal), np.ascontiguousarray(kernel), back.copy() / block
 
 
 def pays_off(weight: Tensor) -> bool:
@@ -47,7 +47,7 @@ def block_conv(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
     """
     batch, channels, length = x.shape
     outputs, _, taps = weight.shape
-    signal, kernel, back = (torch.from_numpy(matrix).to(x) for matrix in _transforms(taps))
+    signal, kernel, back = (torch.from_numpy(matrix).to(x) for matrix in transforms(taps))
     hop, reach = len(back), taps // 2
 
     # A dilated convolution is a plain one on each of `dilation` interleaved strands. All strands
