@@ -92,6 +92,13 @@ def test_the_built_in_voice_is_understood_even_in_one_word():
     assert len(speeches[0].samples) < 2 * 24000
 
 
+def test_a_first_sentence_starts_with_a_short_chunk_that_ends_in_its_pause():
+    first, rest = leantts.load().stream("When the rain had stopped, we walked down to the harbour.")
+    assert 1 < len(first.samples) / 24000 < 2
+    assert first.samples[-1200:].std() < 0.05 * first.samples.std()
+    assert rest.samples.std() == pytest.approx(first.samples.std(), rel=0.3)
+
+
 @torch.no_grad()
 def test_alignment_finds_the_durations_of_another_voice(model):
     tokens = tokens_of(model, "A heavy rain fell, and the old bridge was closed for a week.")

@@ -35,13 +35,13 @@ def say(speaker, text="jˈɛs.", **options):
 @pytest.fixture
 def spoken(monkeypatch):
     """The delivery, tokens and style of each sentence."""
-    calls, speak = [], Delivery.speak
+    calls, perform = [], Delivery.perform
 
     def record(delivery, network, tokens, style, *rest):
         calls.append((delivery, tokens.tolist(), style))
-        return speak(delivery, network, tokens, style, *rest)
+        return perform(delivery, network, tokens, style, *rest)
 
-    monkeypatch.setattr(Delivery, "speak", record)
+    monkeypatch.setattr(Delivery, "perform", record)
     return calls
 
 

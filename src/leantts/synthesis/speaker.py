@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +12,19 @@ from torch import Tensor
 
 from leantts.audio.io import write_audio
 from leantts.audio.shaping import fade_ends
+from leantts.catalog.card import Card
 from leantts.catalog.folder import Model
 from leantts.catalog.resolve import DEFAULT_MODEL, open_model
 from leantts.catalog.voices import Voice
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.inference import Delivery, with_boundary
-from leantts.models.styletts2.model import BOUNDARY_TOKEN
+from leantts.models.styletts2.model import BOUNDARY_TOKEN, Performance
 from leantts.models.styletts2.support import STYLE_MODULES
 from leantts.runtime.device import choose_device
 from leantts.runtime.draws import Draws, seed_of
+from leantts.synthesis.opening import split_at_pause
 from leantts.synthesis.styles import Sampling, Stylist
+from leantts.synthesis.tuning import tuned
 from leantts.text.phonemes import phonemize
 from leantts.text.splitting import split_text
 from leantts.text.symbols import SymbolTable
@@ -45,25 +48,36 @@ class Speech:
         write_audio(path, self.samples, self.sample_rate)
 
 
+def require_speech(card: Card) -> None:
+    if {"predictor", "decoder"} & set(card.untrained):
+        raise LeanTTSError(
+            f"This model cannot speak yet: {', '.join(card.untrained)} are untrained. "
+            + (
+                "Train the second stage on it: leantts train --recipe stage2 --base MODEL."
+                if "decoder" not in card.untrained
+                else "Train both stages on it: leantts train --recipe styletts2 --base MODEL."
+            )
+        )
+
+
+def delivery_of(card: Card) -> Delivery:
+    if habits := card.current_habits():
+        return Delivery.published(card.architecture, habits == "multi-speaker")
+    return Delivery()
+
+
 class Speaker:
     """Made by `leantts.load`."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        if {"predictor", "decoder"} & set(model.card.untrained):
-            raise LeanTTSError(
-                f"This model cannot speak yet: {', '.join(model.card.untrained)} are untrained. "
-                + (
-                    "Train the second stage on it: leantts train --recipe stage2 --base MODEL."
-                    if "decoder" not in model.card.untrained
-                    else "Train both stages on it: leantts train --recipe styletts2 --base MODEL."
-                )
-            )
+        require_speech(model.card)
         self._card = model.card
-        self._network = model.network.to(device).eval().requires_grad_(False)
+        self._network = tuned(model.network, device)
         self._device = device
         self._symbols = SymbolTable(model.card.symbols)
-        self._stylist = Stylist(model, device)
+        self._stylist = Stylist(replace(model, network=self._network), device)
         self._habits = model.card.current_habits()
+        self._delivery = delivery_of(model.card)
 
     @property
     def voices(self) -> tuple[str, ...]:
@@ -123,7 +137,10 @@ class Speaker:
         diffusion_steps: int | None = None,
         guidance: float | None = None,
     ) -> Iterator[Speech]:
-        """The same audio as `say`, a sentence at a time."""
+        """The same audio as `say`, a sentence at a time.
+
+        The first sentence comes in two chunks if it has a pause, so that it starts sooner.
+        """
         if not _SLOWEST <= speed <= _FASTEST:
             raise LeanTTSError(f"The speed must be between {_SLOWEST} and {_FASTEST}, not {speed}.")
         sampling = self._stylist.sampling(
@@ -148,7 +165,9 @@ class Speaker:
             tokens = with_boundary(ids if self._habits else [*ids, BOUNDARY_TOKEN], self._device)
             reference = voice.style_for(len(ids)).to(self._device) if voice else None
             style = self._stylist.style(tokens, reference, style, sampling, draws)
-            yield self._speak(tokens, style, speed, draws)
+            performance = self._perform(tokens, style, speed)
+            for part in [performance] if index else split_at_pause(performance):
+                yield self._render(part, style, draws)
 
     def _tokenize(self, text: str, language: str, phonemes: bool) -> list[list[int]]:
         limit = min(_MOST_PHONEMES, self._card.architecture.bert.max_tokens - 2)
@@ -175,16 +194,18 @@ class Speaker:
         return sentences
 
     @torch.no_grad()
-    def _speak(self, tokens: Tensor, style: Tensor, speed: float, draws: Draws) -> Speech:
+    def _perform(self, tokens: Tensor, style: Tensor, speed: float) -> Performance:
         if not style.isfinite().all():
             raise LeanTTSError(
                 "The style came out as numbers that are not finite. Lower the guidance, or speak "
                 "without sampling: --alpha 0 --beta 0."
             )
-        delivery = Delivery()
-        if self._habits:
-            delivery = Delivery.published(self._card.architecture, self._habits == "multi-speaker")
-        wave = delivery.speak(self._network, tokens, style, speed, draws)
+        return self._delivery.perform(self._network, tokens, style, speed)
+
+    @torch.no_grad()
+    def _render(self, performance: Performance, style: Tensor, draws: Draws) -> Speech:
+        wave = self._network.render(performance, style, draws)
+        wave = wave[: len(wave) - self._delivery.cut]
         rate = self._card.audio.sample_rate
         if not wave.isfinite().all():
             raise LeanTTSError(
