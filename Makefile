@@ -25,7 +25,9 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 	  { echo "leantts needs Python 3.11 or newer. Name one: make PYTHON=python3.12" >&2; exit 2; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -c constraints.txt -e ".[all,dev]"
+	$(BIN)/python -m pip install -c constraints.txt -e ".[all,dev,peers]"
+	@# The tests use only the models of these two, which need neither spaCy nor an older Python.
+	$(BIN)/python -m pip install -c constraints.txt --no-deps --ignore-requires-python kokoro kokoro-onnx
 	touch $@
 
 # Shells leave the ~ of DATA=~/recordings alone in some modes, so the recipe expands it.

@@ -9,8 +9,8 @@ from leantts.audio.mel import HOP, SAMPLE_RATE
 
 HARMONICS = 9
 VOICED_ABOVE_HZ = 10.0
-_AMPLITUDE = 0.1
-_VOICED_NOISE = 0.003
+AMPLITUDE = 0.1
+VOICED_NOISE = 0.003
 
 
 def _harmonic_cycles(pitch: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class HarmonicSource(nn.Module):
         """
         pitch = pitch.detach().float()
         voiced = (pitch > VOICED_ABOVE_HZ).repeat_interleave(HOP, dim=1)[..., None]
-        waves = _AMPLITUDE * torch.sin(2 * math.pi * _harmonic_cycles(pitch)) * voiced
+        waves = AMPLITUDE * torch.sin(2 * math.pi * _harmonic_cycles(pitch)) * voiced
         if noise is not None:
-            waves = waves + noise * torch.where(voiced, _VOICED_NOISE, _AMPLITUDE / 3)
+            waves = waves + noise * torch.where(voiced, VOICED_NOISE, AMPLITUDE / 3)
         return torch.tanh(self.mix(waves)).squeeze(-1)
