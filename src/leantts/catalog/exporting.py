@@ -58,7 +58,7 @@ def export_styletts2(name: str | Path, out: Path) -> Path:
         **main_config(card.architecture, card.support.sizes, card.support.sigma_data),
     }
     with atomic_folder(out) as draft:
-        _save(checkpoint, draft / file)
+        save_torch_file(checkpoint, draft / file)
         helpers = _write_helpers(card, card.support, checkpoint["net"], draft)
         config |= {key: str(home / path) for key, path in helpers.items()}
         _write_yaml(config, draft / "config.yml")
@@ -83,17 +83,17 @@ def _write_helpers(
         paths |= {"ASR_config": "ASR/config.yml", "ASR_path": "ASR/aligner.pth"}
         _write_yaml(config, folder / paths["ASR_config"])
         state = {key.removeprefix("module."): t for key, t in modules["text_aligner"].items()}
-        _save({"model": state}, folder / paths["ASR_path"])
+        save_torch_file({"model": state}, folder / paths["ASR_path"])
     config = bert_config(card.architecture)
     if config != bert_config(ISTFTNET) or "predictor" in card.untrained:
         paths["PLBERT_dir"] = "PLBERT"
         _write_yaml(config, folder / "PLBERT/config.yml")
         state = {k.replace("module.", "module.encoder.", 1): t for k, t in modules["bert"].items()}
-        _save({"net": state}, folder / "PLBERT/step_0.t7")
+        save_torch_file({"net": state}, folder / "PLBERT/step_0.t7")
     return paths
 
 
-def _save(content: object, path: Path) -> None:
+def save_torch_file(content: object, path: Path) -> None:
     try:
         torch.save(content, path)
     except RuntimeError as error:

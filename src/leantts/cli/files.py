@@ -35,13 +35,36 @@ def import_(
 
 def export(
     model: Annotated[str, Argument(help=MODELS)],
-    out: Annotated[Path, Option("--out", "-o", help="The folder to create.")],
-    kind: Annotated[str, Option("--format", help="styletts2: for yl4579/StyleTTS2.")],
+    out: Annotated[Path, Option("--out", "-o", help="The folder to create, or a .onnx file.")],
+    kind: Annotated[
+        str,
+        Option(
+            "--format",
+            help="onnx: for onnxruntime and kokoro-onnx. kokoro: for the kokoro package. "
+            "styletts2: for yl4579/StyleTTS2.",
+        ),
+    ],
+    like: Annotated[
+        Path | None, Option(help="A recording whose voice to add, with its speaker's consent.")
+    ] = None,
 ) -> None:
     """Write a model in another project's format."""
-    if kind != "styletts2":
-        raise LeanTTSError(f"There is no export format {kind!r}. Use --format styletts2.")
+    out = out.expanduser()
+    if kind == "onnx":
+        from leantts.export.onnx import export_onnx
 
-    from leantts.catalog.exporting import export_styletts2
+        print(export_onnx(model, out, like))
+    elif kind == "kokoro":
+        from leantts.export.kokoro import export_kokoro
 
-    print(f"Wrote {export_styletts2(model, out.expanduser())} and its config.yml.")
+        print(export_kokoro(model, out, like))
+    elif kind != "styletts2":
+        raise LeanTTSError(
+            f"There is no export format {kind!r}. Use --format styletts2, onnx or kokoro."
+        )
+    elif like is not None:
+        raise LeanTTSError("The styletts2 format stores no voices, so leave --like out.")
+    else:
+        from leantts.catalog.exporting import export_styletts2
+
+        print(f"Wrote {export_styletts2(model, out)} and its config.yml.")

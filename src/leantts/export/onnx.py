@@ -1,0 +1,84 @@
+"""A model as an ONNX file and its voices, which `kokoro-onnx` loads as they are."""
+
+import json
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor
+
+from leantts.catalog.folder import Model, require_unused
+from leantts.catalog.resolve import open_model
+from leantts.errors import LeanTTSError
+from leantts.export.check import Speak, check_speech
+from leantts.export.graph_model import speech_graph
+from leantts.export.kokoro import vocabulary
+from leantts.export.voices import fixed_styles, voice_pack
+from leantts.models.styletts2.support import STYLE_MODULES
+from leantts.store.atomic import atomic_file, atomic_folder
+from leantts.synthesis.speaker import delivery_of, require_speech
+
+
+def export_onnx(name: str | Path, out: Path, like: Path | None = None) -> str:
+    """Write the new folder `out`, or that `.onnx` file and one beside it. Returns a report."""
+    is_file = out.suffix.lower() == ".onnx"
+    graph = out if is_file else out / "model.onnx"
+    voices = out.with_suffix(".voices.npz") if is_file else out / "voices.npz"
+    for place in (graph, voices) if is_file else (out,):
+        if is_file and place.exists():
+            raise LeanTTSError(
+                f"{place} exists already, and is never overwritten. Give a new name."
+            )
+        require_unused(place)
+    model = open_model(name, STYLE_MODULES)
+    require_speech(model.card)
+    styles = fixed_styles(model, like)
+    if is_file:
+        with atomic_file(graph) as graph_draft, atomic_file(voices) as voices_draft:
+            finding = _write(model, styles, graph_draft, voices_draft)
+    else:
+        with atomic_folder(out) as draft:
+            finding = _write(model, styles, draft / graph.name, draft / voices.name)
+    return (
+        f"Wrote {graph} and {voices}, with the voices: {', '.join(styles)}.\n"
+        f"In onnxruntime its speech is {finding}."
+    )
+
+
+def _write(model: Model, styles: dict[str, Tensor], graph: Path, voices: Path) -> str:
+    card, network = model.card, model.network
+    delivery, closing = delivery_of(card), card.current_habits() is None
+    config = {"vocab": vocabulary(card), "base": card.base.model_dump(), **card.text.model_dump()}
+    # kokoro-onnx looks for the symbols under this key.
+    metadata = {"kokoro_config": json.dumps(config, ensure_ascii=False)}
+    graph.write_bytes(
+        speech_graph(network, delivery, closing_boundary=closing)
+        .finish(metadata)
+        .SerializeToString()
+    )
+    # np.savez would take a voice called "file" for its own argument.
+    with ZipFile(voices, "w", ZIP_DEFLATED) as archive:
+        for voice, style in styles.items():
+            with archive.open(f"{voice}.npy", "w") as member:
+                np.save(member, voice_pack(style).numpy())
+    default = next(iter(styles))
+    speak = _open(graph, voices, default)
+    return check_speech(speak, card, network, styles[default], delivery, closing_boundary=closing)
+
+
+def _open(graph: Path, voices: Path, voice: str) -> Speak:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    onnxruntime.set_seed(0)
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    with np.load(voices) as packs:
+        style = packs[voice][0]
+
+    def speak(tokens: Tensor, speed: float) -> Tensor:
+        speeds = np.array([speed], np.float32)
+        inputs = {"input_ids": tokens[None].numpy(), "style": style, "speed": speeds}
+        return torch.from_numpy(session.run(["waveform"], inputs)[0][0])
+
+    return speak

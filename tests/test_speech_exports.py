@@ -1,0 +1,183 @@
+"""The onnx and kokoro exports, in the programs that they are for."""
+
+import json
+import math
+import sys
+from unittest.mock import MagicMock
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from kokoro_onnx import Kokoro
+from onnx import checker, helper
+from tiny import SIZES, tiny_model
+from tiny_original import whole_model
+
+import leantts
+from leantts.catalog.folder import Model, save_model
+from leantts.export import check, graph_decoder
+from leantts.export import kokoro as kokoro_export
+from leantts.export.graph import FLOAT
+from leantts.export.graph_model import speech_graph
+from leantts.models.styletts2.architecture import DecoderSizes
+from leantts.models.styletts2.model import StyleTTS2
+from leantts.runtime.draws import Draws
+from leantts.synthesis.speaker import delivery_of
+
+
+def with_noise_as_input(proto):
+    (node,) = (node for node in proto.graph.node if node.op_type == "RandomNormalLike")
+    node.op_type, node.input[0] = "Identity", "noise"
+    proto.graph.input.append(helper.make_tensor_value_info("noise", FLOAT, ["steps", 9]))
+    return proto
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    "build",
+    [tiny_model, lambda: whole_model(hifigan=True), lambda: whole_model(multispeaker=False)],
+    ids=["kokoro", "libritts", "ljspeech"],
+)
+def test_given_the_same_noise_the_graph_gives_our_samples_at_any_length(build):
+    model = build()
+    network, delivery = model.network, delivery_of(model.card)
+    closing = model.card.current_habits() is None
+    for name, weight in network.named_parameters():
+        if "alpha" in name:
+            weight.uniform_(0.5, 1.5)
+    # Random weights predict about 0 Hz, and would leave the harmonics untested.
+    network.predictor.pitch.output.weight.mul_(100)
+    network.predictor.pitch.output.bias.fill_(30)
+    proto = speech_graph(network, delivery, closing_boundary=closing).finish({})
+    checker.check_model(proto, full_check=True)
+    session = onnxruntime.InferenceSession(with_noise_as_input(proto).SerializeToString())
+
+    for length, speed in [(3, 1.0), (17, 0.7)]:
+        tokens, style, draws = torch.randint(1, 170, (length,)), torch.randn(8), Draws((1,))
+        performance = delivery.perform(network, tokens if closing else tokens[:-1], style, speed)
+        ours = network.render(performance, style, draws)
+        noise = draws.at("source").normal((len(ours), 9), ours.device)[0]
+        inputs = {"input_ids": tokens[None], "style": style[None], "speed": torch.tensor([speed])}
+        wave, durations = session.run(
+            None, {name: value.numpy() for name, value in (inputs | {"noise": noise}).items()}
+        )
+
+        assert durations.tolist() == performance.durations.tolist() + [0] * (not closing)
+        ours = ours[: len(ours) - delivery.cut].numpy()
+        assert wave.shape == (1, len(ours))
+        # Not the largest error: a phase at the edge of its range may land on the other side.
+        assert np.median(abs(wave[0] - ours)) < 0.01 * ours.std()
+    assert (performance.pitch > 10).any()
+
+
+@pytest.mark.parametrize(
+    ("out", "graph", "voices"),
+    [("me", "me/model.onnx", "me/voices.npz"), ("me.onnx", "me.onnx", "me.voices.npz")],
+)
+def test_kokoro_onnx_speaks_from_the_export(command, tiny_base, tmp_path, out, graph, voices):
+    status, output, _ = command("export", tiny_base, "-o", tmp_path / out, "--format", "onnx")
+    assert status == 0
+    assert "dB" in output
+
+    theirs = Kokoro(str(tmp_path / graph), str(tmp_path / voices))
+    plain = {"is_phonemes": True, "trim": False}
+    samples, _ = theirs.create("ɡˈʊd mˈɔɹnɪŋ", "other", speed=0.8, **plain)
+    ours = leantts.load(tiny_base).say("ɡˈʊd mˈɔɹnɪŋ", voice="other", speed=0.8, phonemes=True)
+    assert theirs.get_voices() == ["other", "plain"]
+    assert theirs.get_voice_style("other").shape == (510, 1, 8)
+    assert samples.shape == ours.samples.shape
+
+    status, _, errors = command("export", tiny_base, "-o", tmp_path / out, "--format", "onnx")
+    assert status == 2
+    assert "never overwritten" in errors
+
+
+@pytest.mark.parametrize("out", ["out", "out.onnx"])
+def test_an_export_that_sounds_wrong_is_not_written(command, tiny_base, tmp_path, monkeypatch, out):
+    monkeypatch.setattr(graph_decoder, "wave_block", lambda block, x, style: x)
+    status, output, errors = command("export", tiny_base, "-o", tmp_path / out, "--format", "onnx")
+    assert (status, output) == (2, "")
+    assert "dB from" in errors
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_without_a_stored_voice_gets_one(command, recordings, tmp_path):
+    for name in ("many", "one"):
+        save_model(whole_model(multispeaker=name == "many"), tmp_path / name)
+
+    def export(name, *more):
+        out = tmp_path / f"{name}-onnx"
+        return command("export", tmp_path / name, "-o", out, "--format", "onnx", *more)
+
+    assert "voices: sampled." in export("one")[1]
+    assert "--like" in export("many")[2]
+    assert "voices: 0." in export("many", "--like", recordings / "0.wav")[1]
+
+
+def test_a_model_that_the_kokoro_package_cannot_build_is_refused(command, tiny_base, tmp_path):
+    status, _, errors = command("export", tiny_base, "-o", tmp_path / "out", "--format", "kokoro")
+    assert status == 2
+    assert "trunk 12" in errors
+    assert "--format onnx" in errors
+
+
+@pytest.fixture(scope="module")
+def kokoro_shaped(tmp_path_factory):
+    """As small as the kokoro package can build."""
+    torch.manual_seed(0)
+    decoder = DecoderSizes(kernels=(3,))
+    sizes = SIZES.model_copy(update={"hidden": 512, "style": 128, "decoder": decoder})
+    voices = {name: tuple(torch.randn(256).tolist()) for name in ("../Ann Lee", "bob", "Bob")}
+    card = tiny_model().card.model_copy(update={"architecture": sizes, "voices": voices})
+    folder = tmp_path_factory.mktemp("shaped") / "model"
+    save_model(Model(card, StyleTTS2(sizes)), folder)
+    return folder
+
+
+@pytest.fixture
+def kokoro_package(monkeypatch):
+    # Its text front end would bring spaCy, and its model has no use for that.
+    monkeypatch.setitem(sys.modules, "misaki", MagicMock())
+    monkeypatch.setattr(check, "_SAMPLES", ("jˈɛs.",))
+
+
+@pytest.mark.filterwarnings("ignore:dropout option", "ignore:.*weight_norm")
+@pytest.mark.usefixtures("kokoro_package")
+def test_the_kokoro_package_takes_every_weight_of_the_export(command, kokoro_shaped, tmp_path):
+    from kokoro import KModel
+
+    out = tmp_path / "out"
+    assert (
+        "by the kokoro package"
+        in command("export", kokoro_shaped, "-o", out, "--format", "kokoro")[1]
+    )
+
+    loaded = KModel("hexgrad/Kokoro-82M", str(out / "config.json"), str(out / "model.pth"))
+    # It loads what it can, and says nothing of the rest.
+    state = loaded.state_dict()
+    for module, tensors in torch.load(out / "model.pth").items():
+        for key, tensor in tensors.items():
+            assert torch.equal(state.pop(key.replace("module", module, 1)), tensor)
+    assert all(key.endswith((".norm.weight", ".norm.bias")) for key in state)
+    files = {file.name: torch.load(file).shape for file in (out / "voices").iterdir()}
+    assert files == dict.fromkeys(["_Ann_Lee.pt", "bob.pt", "Bob_.pt"], (510, 1, 256))
+    assert json.loads((out / "config.json").read_bytes())["base"]["licence"] == "MIT"
+
+
+@pytest.mark.usefixtures("kokoro_package")
+def test_without_the_package_the_written_files_are_still_checked(
+    command, kokoro_shaped, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "kokoro", None)
+    arguments = ("export", kokoro_shaped, "--format", "kokoro", "-o")
+    assert "Read back by leantts" in command(*arguments, tmp_path / "good")[1]
+
+    def louder(network, modules=kokoro_export._modules):
+        written = modules(network)
+        written["decoder"]["module.generator.conv_post.bias"][:11] += math.log(1.5)
+        return written
+
+    monkeypatch.setattr(kokoro_export, "_modules", louder)
+    assert command(*arguments, tmp_path / "bad")[0] == 2
+    assert not (tmp_path / "bad").exists()
