@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from leantts.cli import files, speaking, training
+from leantts.cli import files, serving, speaking, training
 
 app = typer.Typer(
     help="Text-to-speech that trains on the hardware you have.",
@@ -41,3 +41,4 @@ app.command()(training.train)
 app.command("eval")(speaking.evaluate)
 app.command("import")(files.import_)
 app.command()(files.export)
+app.command()(serving.serve)

@@ -1,0 +1,1 @@
+"""Speech over HTTP, as OpenAI's API gives it. It needs the `serve` extra."""

@@ -1,0 +1,96 @@
+"""The shapes of OpenAI's speech API: the request, the errors and the events."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Literal
+
+from fastapi import Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from leantts.config import describe
+from leantts.server.encoding import Format
+
+MOST_CHARACTERS = 4096
+# Room for the longest input when JSON spells each character as two escapes.
+_MOST_BYTES = 64 * 1024
+
+
+class Refusal(Exception):
+    """An answer with an error status."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        kinds = {429: "rate_limit_error", 500: "server_error"}
+        kind = kinds.get(status, "invalid_request_error")
+        error = {"message": message, "type": kind, "param": param, "code": code}
+        self.response = JSONResponse({"error": error}, status, headers)
+
+
+def _voice_name(voice: object) -> object:
+    return voice.get("id", voice) if isinstance(voice, dict) else voice
+
+
+class SpeechRequest(BaseModel):
+    """Other fields, `model` and `instructions` among them, are accepted and have no effect."""
+
+    input: str
+    voice: Annotated[str, BeforeValidator(_voice_name)] = ""
+    response_format: Format = "mp3"
+    speed: float = Field(default=1.0, ge=0.25, le=4.0)
+    stream_format: Literal["audio", "sse"] = "audio"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, fields: object) -> object:
+        if not isinstance(fields, dict):
+            return fields
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+async def read_request(request: Request) -> SpeechRequest:
+    # Any web page may send other types to any address, without the browser asking first.
+    if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/json":
+        raise Refusal(415, "Send JSON, with the header Content-Type: application/json.")
+    body = b""
+    async for piece in request.stream():
+        body += piece
+        if len(body) > _MOST_BYTES:
+            raise _too_long(f"The request is over {_MOST_BYTES} bytes.")
+    try:
+        # Windows PowerShell starts a file with this mark.
+        wanted = SpeechRequest.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        param = next(map(str, error.errors()[0]["loc"]), None)
+        raise Refusal(400, f"Invalid request. {describe(error)}.", param=param) from error
+    if len(wanted.input) > MOST_CHARACTERS:
+        raise _too_long(f"The input has {len(wanted.input)} characters.")
+    return wanted
+
+
+def _too_long(finding: str) -> Refusal:
+    advice = f"Send at most {MOST_CHARACTERS} characters at a time."
+    return Refusal(413, f"{finding} {advice}", code="string_above_max_length", param="input")
+
+
+def as_events(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """The pieces of a file as server-sent events."""
+    for piece in pieces:
+        audio = base64.b64encode(piece).decode()
+        yield _event({"type": "speech.audio.delta", "audio": audio}) if piece else b""
+    # OpenAI's event must have these. They count what it bills.
+    usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+    yield _event({"type": "speech.audio.done", "usage": usage})
+
+
+def _event(content: Mapping[str, object]) -> bytes:
+    return f"data: {json.dumps(content)}\n\n".encode()

@@ -1,0 +1,93 @@
+"""Sharing the one model among clients."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from leantts.server.protocol import Refusal
+
+logger = logging.getLogger(__name__)
+
+# A client that takes nothing for so long gives up its place.
+_STALL_SECONDS = 120.0
+_SEND_BYTES = 64 * 1024
+_RETRY_SECONDS = 2
+
+
+class Queue:
+    """Requests take turns, a chunk each, on one thread. Only one chunk is ever being computed."""
+
+    def __init__(self, places: int) -> None:
+        self.places, self.taken = places, 0
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="speech")
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        if self.taken >= self.places:
+            raise Refusal(
+                429,
+                f"The server is busy with {self.places} requests. Try again in a moment.",
+                code="rate_limit_exceeded",
+                headers={"Retry-After": str(_RETRY_SECONDS)},
+            )
+        self.taken += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+
+    async def turn(self, pieces: Iterator[bytes]) -> bytes | None:
+        """The next piece, or None after the last. Cancelling drops a turn that has not begun."""
+        return await asyncio.wrap_future(self._worker.submit(next, pieces, None))
+
+    def close(self) -> None:
+        self._worker.shutdown(cancel_futures=True)
+
+
+class QueuedResponse(Response):
+    """Makes each piece when the last has been sent, and none once the client has left."""
+
+    def __init__(self, queue: Queue, pieces: Iterator[bytes], headers: dict[str, str]) -> None:
+        super().__init__(headers=headers)
+        del self.headers["content-length"]
+        self._queue, self._pieces = queue, pieces
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._queue.place():
+            sending = asyncio.create_task(self._send_all(send))
+            leaving = asyncio.create_task(_until_disconnected(receive))
+            try:
+                await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                sending.cancel()
+                leaving.cancel()
+            if sending.done():
+                sending.result()
+
+    async def _send_all(self, send: Send) -> None:
+        # The status waits for the first piece, so that a failure until then gets its own.
+        piece = await self._queue.turn(self._pieces)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        try:
+            while piece is not None:
+                for start in range(0, len(piece), _SEND_BYTES):
+                    await _send_body(send, piece[start : start + _SEND_BYTES])
+                piece = await self._queue.turn(self._pieces)
+            await _send_body(send, b"")
+        except TimeoutError:
+            logger.warning("Dropped a client that read nothing for %g s.", _STALL_SECONDS)
+
+
+async def _send_body(send: Send, body: bytes) -> None:
+    async with asyncio.timeout(_STALL_SECONDS):
+        await send({"type": "http.response.body", "body": body, "more_body": bool(body)})
+
+
+async def _until_disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
