@@ -283,7 +283,8 @@ def test_the_command_serves_on_loopback_until_it_is_interrupted(tiny_base):
             process.kill()
 
 
-def test_mistakes_show_before_the_server_starts(command, tiny_base):
+def test_mistakes_show_before_the_server_starts(command, tiny_base, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # The command sets variables.
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for arguments, cause in [
             (("--port", taken.getsockname()[1]), "another --port"),
