@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from leantts.cli import files, planning, speaking, training
+from leantts.cli import files, planning, serving, speaking, training
 
 app = typer.Typer(
     help="Text-to-speech that trains on the hardware you have.",
@@ -43,3 +43,4 @@ app.command("eval")(speaking.evaluate)
 app.command("import")(files.import_)
 app.command()(files.export)
 app.command()(planning.doctor)
+app.command()(serving.serve)
