@@ -3,6 +3,8 @@
 import math
 import re
 import tempfile
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,12 @@ from leantts.store.atomic import atomic_file
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".aiff", ".aif", ".caf"),
     *(".m4a", ".mp3", ".ogg", ".opus", ".aac", ".wma", ".webm", ".mp4"),
+    *(".m4b", ".oga", ".amr", ".3gp", ".mka", ".mov", ".mkv"),
 )
+MAX_FILE_BYTES = 16 * 2**30
+
+# Samples, and their rate.
+Block = tuple[np.ndarray, int]
 
 _WRITTEN_FORMATS = {
     ".wav": ("WAV", "PCM_16"),
@@ -29,6 +36,8 @@ _BLOCK_FRAMES = 1 << 16
 _LEAST_SHARE_OF_DECLARED = 0.95
 # A program that writes to a pipe cannot know the size, and declares about 2 or 4 GiB.
 _UNKNOWN_SIZE = 0x7F000000
+_UNKNOWN_FRAMES = 2**62
+_CODEC_DELAY_SECONDS = 0.25
 _TRUNCATED = "is cut short or damaged. Copy or export it again"
 
 
@@ -40,80 +49,105 @@ class AudioError(LeanTTSError):
         self.problem = problem
 
 
+class TooLongError(AudioError):
+    pass
+
+
 def read_audio(path: str | Path, *, max_seconds: float = math.inf) -> tuple[np.ndarray, int]:
     """The samples of a file, with its channels averaged, and their rate in Hz.
 
     A file longer than `max_seconds` is refused before it is all in memory.
     """
+    blocks, rates = zip(*stream_audio(path, max_seconds=max_seconds), strict=True)
+    return np.concatenate(blocks), rates[0]
+
+
+def stream_audio(path: str | Path, *, max_seconds: float = math.inf) -> Iterator[Block]:
+    """What `read_audio` gives, a block at a time. Damage may show only after the last block."""
     path = Path(path)
+    _check_file(path)
+    try:
+        blocks = _decode_with_libsndfile(path, soundfile.SoundFile(path), max_seconds)
+    except soundfile.LibsndfileError:
+        blocks = _decode_with_ffmpeg(path, max_seconds)
+    frames = 0
+    for samples, rate in blocks:
+        if not np.isfinite(samples).all():
+            raise AudioError(path, "holds samples that are not finite numbers. Export it again")
+        frames += len(samples)
+        _check_length(path, frames / rate, max_seconds)
+        yield samples, rate
+    if not frames:
+        raise AudioError(path, "holds no samples. Record or export it again")
+
+
+def _check_file(path: Path) -> None:
     try:
         with path.open("rb") as file:
             empty = not file.read(1)
+        size = path.stat().st_size
     except FileNotFoundError:
         raise AudioError(path, "does not exist. Check the path") from None
     except OSError as error:
         raise AudioError(path, f"cannot be opened ({error.strerror}). Check the path") from error
     if empty:
         raise AudioError(path, "is an empty file. Copy or export it again")
-    try:
-        sound = soundfile.SoundFile(path)
-    except soundfile.LibsndfileError:
-        blocks, rate = _decode_with_ffmpeg(path, max_seconds)
-    else:
-        with sound:
-            blocks, rate = _decode_with_libsndfile(path, sound, max_seconds)
-    if not blocks:
-        raise AudioError(path, "holds no samples. Record or export it again")
-    samples = np.concatenate(blocks)
-    if not np.isfinite(samples).all():
-        raise AudioError(path, "holds samples that are not finite numbers. Export it again")
-    return samples, rate
+    if size > MAX_FILE_BYTES:
+        raise AudioError(path, f"is larger than {MAX_FILE_BYTES >> 30} GiB. Export it in parts")
 
 
 def _check_length(path: Path, seconds: float, max_seconds: float) -> None:
-    if seconds > max_seconds:
-        raise AudioError(path, f"is longer than {max_seconds:g} s. Cut it into sentences")
+    if seconds <= max_seconds:
+        return
+    if max_seconds >= 3600:
+        raise TooLongError(path, f"is longer than {max_seconds / 3600:g} hours. Export it in parts")
+    raise TooLongError(path, f"is longer than {max_seconds:g} s. Cut it into sentences")
 
 
 def _decode_with_libsndfile(
     path: Path, sound: soundfile.SoundFile, max_seconds: float
-) -> tuple[list[np.ndarray], int]:
-    blocks, frames = [], 0
-    try:
-        while len(block := sound.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
-            blocks.append(block.mean(axis=1))
-            frames += len(block)
-            _check_length(path, frames / sound.samplerate, max_seconds)
-    except soundfile.LibsndfileError as error:
-        raise AudioError(path, _TRUNCATED) from error
-    # libsndfile reads what is left of a truncated WAV or AIFF, and says so only in its log.
-    sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info)
+) -> Iterator[Block]:
+    frames = 0
+    with sound:
+        declared = sound.frames if sound.frames < _UNKNOWN_FRAMES else 0
+        _check_length(path, _LEAST_SHARE_OF_DECLARED * declared / sound.samplerate, max_seconds)
+        try:
+            while len(block := sound.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
+                frames += len(block)
+                yield block.mean(axis=1), sound.samplerate
+        except soundfile.LibsndfileError as error:
+            raise AudioError(path, _TRUNCATED) from error
+        # libsndfile reads what is left of a truncated WAV or AIFF, and says so only in its log.
+        sizes = re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", sound.extra_info)
     chunk_is_short = sizes is not None and int(sizes[2]) + 64 < int(sizes[1]) < _UNKNOWN_SIZE
-    if chunk_is_short or frames < _LEAST_SHARE_OF_DECLARED * sound.frames:
+    if chunk_is_short or frames < _LEAST_SHARE_OF_DECLARED * declared:
         raise AudioError(path, _TRUNCATED)
-    return blocks, sound.samplerate
 
 
-def _decode_with_ffmpeg(path: Path, max_seconds: float) -> tuple[list[np.ndarray], int]:
+def _decode_with_ffmpeg(path: Path, max_seconds: float) -> Iterator[Block]:
     import av  # Slow to load, and most files never need it.
 
-    blocks, frames = [], 0
+    frames = 0
     try:
         with path.open("rb") as file, av.open(file, "r") as container:
             if not container.streams.audio:
                 raise AudioError(path, "has no sound track. Name an audio file")
             stream = container.streams.audio[0]
+            # Only MP4 and its kin state a length. For the others FFmpeg guesses one.
+            stated = "mp4" in container.format.name
+            declared = float((stream.duration or 0) * (stream.time_base or 0)) * stated
+            _check_length(path, _LEAST_SHARE_OF_DECLARED * declared, max_seconds)
             rate = stream.rate
-            to_float = av.AudioResampler(format="fltp", rate=rate)
-            for frame in container.decode(stream):
+            to_float = av.AudioResampler(format="fltp", rate=rate, frame_size=_BLOCK_FRAMES)
+            for frame in chain(container.decode(stream), [None]):
                 for converted in to_float.resample(frame):
-                    blocks.append(converted.to_ndarray().mean(axis=0))
                     frames += converted.samples
-                _check_length(path, frames / rate, max_seconds)
-    except (av.FFmpegError, OSError) as error:
+                    yield converted.to_ndarray().mean(axis=0), rate
+    except (av.FFmpegError, OSError, ValueError) as error:
         problem = "is damaged, or not audio in a known format. Export it as WAV or FLAC"
         raise AudioError(path, problem) from error
-    return blocks, rate
+    if frames < (_LEAST_SHARE_OF_DECLARED * declared - _CODEC_DELAY_SECONDS) * rate:
+        raise AudioError(path, _TRUNCATED)
 
 
 def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:

@@ -31,12 +31,29 @@ def prepare(
     phonemes: Annotated[
         bool | None, Option(help="Whether the transcripts are IPA already. Default: detect it.")
     ] = None,
+    columns: Annotated[
+        str | None, Option(help="A list's columns, such as audio,speaker,text. Default: detect.")
+    ] = None,
+    listen: Annotated[
+        bool | None, Option(help="Have Whisper check all transcripts, or none. Default: 300.")
+    ] = None,
+    whisper: Annotated[str, Option(help="A hub id or a folder.")] = "openai/whisper-base",
+    device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Check recordings and transcripts, and store them as a dataset for any model."""
+    """Cut, transcribe and check recordings, and store them as a dataset for any model."""
     from leantts.data.prepare import prepare
 
-    result = prepare(source, out, language=language, phonemes=phonemes)
+    result = prepare(
+        source,
+        out,
+        language=language,
+        phonemes=phonemes,
+        columns=columns,
+        listen=listen,
+        whisper=whisper,
+        device=device,
+    )
     if as_json:
         print(json.dumps(asdict(result)))
         return

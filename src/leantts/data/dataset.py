@@ -1,30 +1,35 @@
 """A prepared dataset on disk: checked clips and their text, for any model.
 
-The folder holds `dataset.json` and `audio/<id>.flac`, and no path, so it can be moved.
+The folder holds `dataset.json` and `audio/<sound>.flac`, and no path, so it can be moved.
 """
 
-import hashlib
-import io
+import json
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
 
-import numpy as np
-import soundfile
 from pydantic import BaseModel, Field, ValidationError
 
 from leantts.errors import LeanTTSError
+from leantts.store.atomic import atomic_file
 
 DEFAULT_SPEAKER = "default"
 INDEX_NAME = "dataset.json"
 AUDIO_FOLDER = "audio"
-VERSION = 1
+# Marks a folder as ours while it has no index yet.
+UNFINISHED_NAME = "unfinished"
+VERSION = 2
 _FORMAT = "leantts-dataset"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Clip:
-    """`id` is a digest of the samples and the text. `phonemized` says that the text is IPA."""
+    """`id` is a digest of the samples and the text. `phonemized` says that the text is IPA.
+
+    `flags` say what may be wrong with a clip that is used all the same.
+    """
 
     id: str
     audio: Path
@@ -32,15 +37,10 @@ class Clip:
     speaker: str
     seconds: float
     phonemized: bool
+    flags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Dataset:
-    clips: Sequence[Clip]
-    language: str
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Rejection:
     """A recording that was left out. `line` is its line in the list, if a list named it."""
 
@@ -52,17 +52,31 @@ class Rejection:
         return f"{self.file}{f' (line {self.line})' if self.line else ''}: {self.reason}"
 
 
+@dataclass(frozen=True)
+class Dataset:
+    clips: Sequence[Clip]
+    language: str
+    rejected: Sequence[Rejection] = ()
+
+
 class _Versioned(BaseModel):
     format: str
     version: int
 
 
-class _StoredClip(BaseModel):
-    id: str = Field(pattern="^[0-9a-f]+$")
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]+$")]
+
+
+@dataclass(frozen=True, slots=True)
+class _StoredClip:
+    id: _Digest
     text: str
     speaker: str
     seconds: float
     phonemized: bool
+    # Version 1 names a clip's file after its id.
+    sound: _Digest | None = None
+    flags: tuple[str, ...] = ()
 
 
 class _Index(_Versioned):
@@ -73,42 +87,60 @@ class _Index(_Versioned):
 
 def is_dataset(folder: Path) -> bool:
     """Whether leantts wrote this folder. A damaged index counts, so that it can be named."""
+    return _has_our_mark(folder / INDEX_NAME) or _has_our_mark(folder / UNFINISHED_NAME)
+
+
+def _has_our_mark(path: Path) -> bool:
     try:
-        with (folder / INDEX_NAME).open("rb") as index:
-            return f'"{_FORMAT}"'.encode() in index.read(200)
+        with path.open("rb") as file:
+            return f'"{_FORMAT}"'.encode() in file.read(200)
     except OSError:
         return False
 
 
-def store_audio(folder: Path, samples: np.ndarray, rate: int, text: str) -> tuple[str, Path]:
-    """Write a clip's audio into a dataset folder, and return the clip's id and the file."""
-    # Float and lossy files may pass full scale; turning them down loses less than clipping.
-    peak = max(float(np.abs(samples).max()), 1.0)
-    # 24 bits keep quiet recordings whole, and FLAC spends nothing on bits that are always zero.
-    levels = np.rint(samples / peak * 2**23).clip(-(2**23), 2**23 - 1).astype("<i4")
-    digest = hashlib.sha256(f"{rate}\n{text}\n".encode() + levels.tobytes()).hexdigest()[:20]
-    # Encoded in memory, so that a full disk is an OSError that says so.
-    encoded = io.BytesIO()
-    soundfile.write(encoded, levels << 8, rate, "PCM_24", format="FLAC")
-    path = _audio_path(folder, digest)
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(encoded.getbuffer())
-    return digest, path
+def mark_unfinished(folder: Path) -> None:
+    (folder / UNFINISHED_NAME).write_text(f'This "{_FORMAT}" is still being prepared.\n')
 
 
-def write_index(folder: Path, dataset: Dataset, rejected: Sequence[Rejection]) -> None:
-    index = _Index(
-        format=_FORMAT,
-        version=VERSION,
-        language=dataset.language,
-        clips=[_StoredClip.model_validate(clip, from_attributes=True) for clip in dataset.clips],
-        rejected=list(rejected),
-    )
-    (folder / INDEX_NAME).write_text(index.model_dump_json(indent=1) + "\n", encoding="utf-8")
+def audio_path(folder: Path, sound: str) -> Path:
+    return folder / f"{AUDIO_FOLDER}/{sound}.flac"
 
 
-def read_dataset(folder: Path) -> tuple[Dataset, list[Rejection]]:
-    """The dataset in a folder, and what its preparation left out."""
+def stored_sounds(folder: Path) -> set[str]:
+    """Which audio files a dataset folder holds. One listing is quicker than a look at each."""
+    if not (folder / AUDIO_FOLDER).is_dir():
+        return set()
+    with os.scandir(folder / AUDIO_FOLDER) as files:
+        return {file.name.removesuffix(".flac") for file in files if file.name.endswith(".flac")}
+
+
+def write_index(folder: Path, dataset: Dataset) -> None:
+    """A clip a line, so that millions of them are never all in one string."""
+    head = json.dumps({"format": _FORMAT, "version": VERSION, "language": dataset.language})
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    with (
+        atomic_file(folder / INDEX_NAME) as draft,
+        # A file's name may hold bytes that are no text.
+        draft.open("w", encoding="utf-8", errors="replace", newline="\n") as index,
+    ):
+        index.write(head.removesuffix("}") + ',\n"clips": [')
+        for number, clip in enumerate(dataset.clips):
+            stored = {
+                **{"id": clip.id, "sound": clip.audio.stem, "text": clip.text},
+                **{"speaker": clip.speaker, "seconds": clip.seconds},
+                **{"phonemized": clip.phonemized, "flags": clip.flags},
+            }
+            index.write(f"{',' if number else ''}\n{encode(stored)}")
+        rejected = ",".join(f"\n{encode(asdict(each))}" for each in dataset.rejected)
+        index.write(f'],\n"rejected": [{rejected}]}}\n')
+
+
+def read_index(folder: Path) -> Dataset:
+    """The dataset as it was prepared, without the user's corrections."""
+    if not (folder / INDEX_NAME).exists():
+        raise LeanTTSError(
+            f"The preparation of {folder} was stopped. Run `leantts prepare` as before to finish."
+        )
     content = (folder / INDEX_NAME).read_bytes()
     try:
         version = _Versioned.model_validate_json(content).version
@@ -123,15 +155,29 @@ def read_dataset(folder: Path) -> tuple[Dataset, list[Rejection]]:
             f"{folder / INDEX_NAME} is damaged ({error.errors()[0]['msg']}). "
             "Prepare the recordings again."
         ) from error
+    del content
     folder = folder.resolve()
-    clips = [Clip(audio=_audio_path(folder, clip.id), **dict(clip)) for clip in index.clips]
-    if missing := [clip.audio for clip in clips if not clip.audio.is_file()]:
+    clips = [_clip(folder, stored) for stored in index.clips]
+    return Dataset(clips, index.language, index.rejected)
+
+
+def require_audio(folder: Path, clips: Sequence[Clip]) -> None:
+    present = stored_sounds(folder)
+    if missing := [clip.audio for clip in clips if clip.audio.stem not in present]:
         raise LeanTTSError(
             f"The dataset lacks {len(missing)} of its {len(clips)} audio files, such as "
             f"{missing[0]}. Copy the whole folder, or prepare the recordings again."
         )
-    return Dataset(clips, index.language), index.rejected
 
 
-def _audio_path(folder: Path, clip_id: str) -> Path:
-    return folder / AUDIO_FOLDER / f"{clip_id}.flac"
+def _clip(folder: Path, stored: _StoredClip) -> Clip:
+    audio = audio_path(folder, stored.sound or stored.id)
+    return Clip(
+        stored.id,
+        audio,
+        stored.text,
+        stored.speaker,
+        stored.seconds,
+        stored.phonemized,
+        stored.flags,
+    )

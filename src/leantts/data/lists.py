@@ -2,13 +2,16 @@
 
 import logging
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 from leantts.data.dataset import DEFAULT_SPEAKER, Rejection
+from leantts.data.entries import Entry, Item
 from leantts.data.locate import AudioFinder, has_audio_suffix
+from leantts.data.records import is_json, json_rows
 from leantts.data.rows import Row, split_rows
 from leantts.errors import LeanTTSError
 from leantts.text.files import read_text
@@ -30,16 +33,9 @@ _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 class NotAListError(LeanTTSError):
     """A file in which no row names a recording."""
 
-
-@dataclass(frozen=True)
-class Entry:
-    """A recording and its transcript, not yet checked. `file` is the name that the user wrote."""
-
-    file: str
-    line: int | None
-    audio: Path
-    text: str
-    speaker: str
+    def __init__(self, message: str, looks_like_one: bool = False) -> None:
+        super().__init__(message)
+        self.looks_like_one = looks_like_one
 
 
 @dataclass(frozen=True)
@@ -47,37 +43,58 @@ class _Layout:
     texts: list[int]  # A row's transcript is the first of these that it fills.
     speaker: int | None
     width: int
+    offset: int | None = None
 
 
-def read_list(path: Path, language: str, root: Path | None = None) -> list[Entry | Rejection]:
-    """One item for each row of the list, in order."""
+def read_list(
+    path: Path, language: str, root: Path | None = None, columns: str | None = None
+) -> list[Item]:
+    """One item for each row of the list, in order. `columns` stands in for its header."""
     finder = AudioFinder(path.parent, root)
-
-    def names_audio(cell: str) -> bool:
-        return finder.find(cell) is not None
-
-    rows, separator = split_rows(read_text(path, language), names_audio)
+    given = _given_header(columns) if columns else None
+    text = read_text(path, language)
+    if in_json := is_json(text):
+        rows, separator = json_rows(text), ","
+    else:
+        rows, separator = split_rows(text, lambda cell: finder.find(cell) is not None)
+    del text
     if not rows:
         raise NotAListError(f"{path} is empty. Give it a line for each clip: audio|text")
     audio = _audio_column(path, rows, finder)
-    first = next(i for i, row in enumerate(rows) if _is_clip(row, audio, finder))
+    first = 1 if in_json else next(i for i, r in enumerate(rows) if _is_clip(r, audio, finder))
     header = next((row for row in reversed(rows[:first]) if _headings(row, _TEXT_HEADINGS)), None)
     for row in rows[:first]:
-        if row is not header:
+        if row is not header and not in_json:
             logger.warning("%s, line %d names no recording: taken for a title.", path, row.line)
     rows = [row for row in rows[first:] if header is None or row.cells != header.cells]
 
+    if given and given.cell(audio) != "audio":
+        raise LeanTTSError(f"The recordings are in column {audio + 1} of {path}. Mend --columns.")
+    header = given or header
     layout = _named_layout(header) if header else _guessed_layout(path, rows, audio)
     roles = {audio: "audio", layout.texts[0]: "text", layout.speaker: "speaker"}
-    columns = "|".join(roles.get(column, "unused") for column in range(layout.width))
-    logger.info("Reading %s as %s.", path, columns)
+    described = "|".join(roles.get(column, "unused") for column in range(layout.width))
+    logger.info("Reading %s as %s.", path, described)
     return [_item(row, audio, layout, separator, finder) for row in rows]
+
+
+def _given_header(columns: str) -> Row:
+    names = [name.strip().lower() for name in re.split("[,|]", columns)]
+    named = sorted(name for name in names if name not in ("", "-"))
+    if named not in (["audio", "text"], ["audio", "speaker", "text"]):
+        raise LeanTTSError(
+            f"Cannot read --columns {columns!r}. Name audio, text and perhaps speaker in the "
+            "list's order, with - for any other column: audio,speaker,-,text"
+        )
+    return Row(0, names)
 
 
 def _item(
     row: Row, audio_column: int, layout: _Layout, separator: str, finder: AudioFinder
-) -> Entry | Rejection:
+) -> Item:
     name = row.cell(audio_column).replace("\\", "/")
+    if row.problem:
+        return Rejection(name, row.line, row.problem)
     audio = finder.find(name)
     if audio is None:
         reason = "No such recording. Correct the path, which starts from the list's folder."
@@ -88,8 +105,12 @@ def _item(
             f"Take {separator!r} out of its text."
         )
         return Rejection(name, row.line, reason)
+    if row.cell(layout.offset).strip("0.,"):
+        reason = "It has an offset into its recording. Save that part as a file of its own."
+        return Rejection(name, row.line, reason)
     text = next(filter(None, map(row.cell, layout.texts)), "")
-    return Entry(name, row.line, audio, text, row.cell(layout.speaker) or DEFAULT_SPEAKER)
+    speaker = sys.intern(row.cell(layout.speaker) or DEFAULT_SPEAKER)
+    return Entry(name, row.line, audio, text, speaker)
 
 
 def _audio_column(path: Path, rows: list[Row], finder: AudioFinder) -> int:
@@ -103,11 +124,14 @@ def _audio_column(path: Path, rows: list[Row], finder: AudioFinder) -> int:
         if votes:
             return max(sorted(votes), key=votes.__getitem__)
     named = ((row, cell) for row in rows for cell in row.cells if has_audio_suffix(cell))
-    row, name = next(named, (rows[-1], rows[-1].cells[0]))
+    row, name = next(named, (rows[-1], rows[-1].cell(0)))
+    if row.problem:
+        raise NotAListError(f"{path}, line {row.line}: {row.problem}", has_audio_suffix(name))
     raise NotAListError(
         f"No line of {path} names a recording that exists: line {row.line} has {name[:80]!r}. "
         "Write each line as audio|text, with a path that is absolute or starts from the list's "
-        "folder."
+        "folder.",
+        looks_like_one=has_audio_suffix(name),
     )
 
 
@@ -127,7 +151,8 @@ def _headings(row: Row, wanted: tuple[str, ...]) -> list[int]:
 
 def _named_layout(header: Row) -> _Layout:
     speaker = next(iter(_headings(header, _SPEAKER_HEADINGS)), None)
-    return _Layout(_headings(header, _TEXT_HEADINGS), speaker, len(header.cells))
+    offset = next(iter(_headings(header, ("offset",))), None)
+    return _Layout(_headings(header, _TEXT_HEADINGS), speaker, len(header.cells), offset)
 
 
 def _guessed_layout(path: Path, rows: list[Row], audio: int) -> _Layout:
@@ -143,7 +168,8 @@ def _guessed_layout(path: Path, rows: list[Row], audio: int) -> _Layout:
         raise LeanTTSError(f"{path} has no transcripts. Write each line as audio|text")
     ambiguous = LeanTTSError(
         f"Cannot tell which columns of {path} hold the transcript and the speaker. "
-        "Add a first line that names them, such as audio|text|speaker"
+        "Add a first line that names them, such as audio|text|speaker, or prepare it with "
+        "--columns audio,text,speaker"
     )
     scores = {column: _prose_score(cells) for column, cells in columns.items()}
     best = max(scores, key=scores.__getitem__)

@@ -1,12 +1,16 @@
 """Finds the recording that a list names, though the list was written on another machine."""
 
 import os
+import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from leantts.audio.io import AUDIO_SUFFIXES
 
 _USUAL_FOLDERS = ("wavs", "wav", "audio", "clips")
+# NVIDIA's lists, and those copied from them, leave the user to put a folder in its place.
+_PLACEHOLDER = re.compile(r"DUMMY\d?")
 
 
 def has_audio_suffix(name: str) -> bool:
@@ -17,66 +21,102 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+class _Listing:
+    """One folder's names, read once. A name that is alike to two others finds neither."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._recordings: dict[str, tuple[str, ...]] = {}
+        self._folders: dict[str, tuple[str, ...]] = {}
+        if not (os.path.isdir(folder) and os.access(folder, os.R_OK)):  # noqa: PTH112 - never raises
+            return
+        with os.scandir(folder) as children:
+            for child in children:
+                if child.is_dir():
+                    names, key = self._folders, _folded(child.name)
+                elif has_audio_suffix(child.name):
+                    names, key = self._recordings, _folded(child.name.rpartition(".")[0])
+                else:
+                    continue
+                names[key] = (*names.get(key, ()), child.name)
+
+    def __bool__(self) -> bool:
+        return bool(self._recordings or self._folders)
+
+    def subfolder(self, name: str) -> Path | None:
+        return self._the_one(name, self._folders.get(_folded(name), ()))
+
+    def recording(self, name: str) -> Path | None:
+        stem, as_written = (
+            (name.rpartition(".")[0], [name]) if has_audio_suffix(name) else (name, [])
+        )
+        namesakes = self._recordings.get(_folded(stem), ())
+        if len(namesakes) < 2:
+            return self._the_one(name, namesakes)
+        for option in [*as_written, *(stem + suffix for suffix in AUDIO_SUFFIXES)]:
+            alike = [each for each in namesakes if _folded(each) == _folded(option)]
+            if found := self._the_one(option, alike):
+                return found
+        return None
+
+    def _the_one(self, name: str, alike: Sequence[str]) -> Path | None:
+        if len(alike) == 1:
+            return self.folder / alike[0]
+        return self.folder / name if name in alike else None
+
+
 class AudioFinder:
     """Looks names up near one list, whatever their slashes, letter case and extension."""
 
     def __init__(self, folder: Path, root: Path | None = None) -> None:
         """`root` is where the list's paths are said to start, and is tried first."""
         folder = folder.resolve()
-        self._listings: dict[Path, dict[str, list[str]]] = {}
-        usual = (self._child(folder, name) for name in _USUAL_FOLDERS)
-        self._roots = list(filter(None, [root and root.resolve(), folder, *usual]))
+        self._listings: dict[Path, _Listing] = {}
+        self._places: dict[str, list[_Listing]] = {}
+        self._roots = self._with_usual_folders([root.resolve(), folder] if root else [folder])
         # Lists kept in a folder of their own (filelists/) name paths from the project's root.
         self._outer_roots = [folder.parent, Path.cwd()]
 
     def find(self, name: str) -> Path | None:
-        written = PureWindowsPath(name)  # It splits at both kinds of slash.
-        if not written.name:
-            return None
+        folder, slash, file = name.replace("\\", "/").rpartition("/")
+        written = folder + slash
+        if written not in self._places:
+            self._places[written] = list(map(self._listing, self._folders(written)))
+        return next(filter(None, (place.recording(file) for place in self._places[written])), None)
+
+    def _folders(self, name: str) -> list[Path]:
+        """Where a folder that the list names may be, the likeliest first."""
+        written = PureWindowsPath(name)
+        parts = written.parts
         if written.anchor:
-            return self._find_absolute(written)
-        if written.parts[0] == "~":
-            return self._descend(Path.home(), written.parts[1:])
-        # A bare name is too weak a clue to follow out of the list's own folder.
-        roots = self._roots + (self._outer_roots if len(written.parts) > 1 else [])
-        return self._first(roots, written.parts)
+            if self._listing(path := Path(written.as_posix())):
+                return [path]
+            # The folder is gone, so the list has moved together with its recordings.
+            tails = (parts[start:] for start in range(1, len(parts) + 1))
+            return [folder for tail in tails for folder in self._below(self._roots, tail)]
+        if not parts:  # A bare name is too weak a clue to follow out of the list's own folder.
+            return self._roots
+        if parts[0] == "~":
+            return self._below([Path.home()], parts[1:])
+        folders = self._below(self._roots + self._outer_roots, parts)
+        if _PLACEHOLDER.fullmatch(parts[0]):
+            roots = self._roots + self._with_usual_folders(self._outer_roots[:1])
+            folders += self._below(roots, parts[1:])
+        return folders
 
-    def _find_absolute(self, written: PureWindowsPath) -> Path | None:
-        path = Path(written.as_posix())
-        if self._listing(path.parent):
-            return self._recording(path.parent, path.name)
-        # The folder is gone, so the list has moved together with its recordings.
-        tails = (written.parts[start:] for start in range(1, len(written.parts)))
-        return next(filter(None, (self._first(self._roots, tail) for tail in tails)), None)
+    def _with_usual_folders(self, roots: list[Path]) -> list[Path]:
+        return roots + [path for name in _USUAL_FOLDERS for path in self._below(roots, [name])]
 
-    def _first(self, roots: list[Path], parts: tuple[str, ...]) -> Path | None:
-        return next(filter(None, (self._descend(root, parts) for root in roots)), None)
+    def _below(self, roots: Iterable[Path], parts: Sequence[str]) -> list[Path]:
+        folders = list(roots)
+        for part in parts:
+            steps = (
+                f.parent if part == ".." else self._listing(f).subfolder(part) for f in folders
+            )
+            folders = list(filter(None, steps))
+        return folders
 
-    def _descend(self, folder: Path, parts: tuple[str, ...]) -> Path | None:
-        for part in parts[:-1]:
-            child = folder.parent if part == ".." else self._child(folder, part)
-            if child is None:
-                return None
-            folder = child
-        return self._recording(folder, parts[-1])
-
-    def _recording(self, folder: Path, name: str) -> Path | None:
-        stem, as_written = (
-            (name.rpartition(".")[0], [name]) if has_audio_suffix(name) else (name, [])
-        )
-        names = [*as_written, *(stem + suffix for suffix in AUDIO_SUFFIXES)]
-        return next(filter(None, (self._child(folder, option) for option in names)), None)
-
-    def _child(self, folder: Path, name: str) -> Path | None:
-        alike = self._listing(folder).get(_folded(name), [])
-        if name in alike:
-            return folder / name
-        return folder / alike[0] if len(alike) == 1 else None
-
-    def _listing(self, folder: Path) -> dict[str, list[str]]:
+    def _listing(self, folder: Path) -> _Listing:
         if folder not in self._listings:
-            listing = self._listings[folder] = {}
-            if os.access(folder, os.R_OK) and folder.is_dir():
-                for child in folder.iterdir():
-                    listing.setdefault(_folded(child.name), []).append(child.name)
+            self._listings[folder] = _Listing(folder)
         return self._listings[folder]

@@ -5,20 +5,23 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from leantts.data.limits import line_problem
 from leantts.data.locate import has_audio_suffix
 
 # In order of preference. A space separates only the name from the rest, as in Kaldi's lists.
 _SEPARATORS = ("|", "\t", ";", ",", " ")
 _SAMPLED_LINES = 200
 _MOST_LINES_IN_A_CELL = 10
-# Blank lines, comments, rules, and the fences around a list pasted from a chat.
-_NOT_A_ROW = re.compile(r"[-=|:\s]*|\s*#[#\s].*|```\w*\s*")
+# Blank lines, comments, rules, the fences around a list pasted from a chat, and Excel's hint.
+_NOT_A_ROW = re.compile(r"[-=|:\s]*+|\s*+#[#\s].*|```\w*+\s*+|\"?sep=.\"?\s*+")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     line: int
     cells: list[str]
+    # Why it could not be cut into cells.
+    problem: str | None = None
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
@@ -53,6 +56,10 @@ def _rows(
     while position < len(lines):
         number, line = lines[position]
         cells, used = None, 1
+        if problem := line_problem(len(line)):
+            rows.append(Row(number, [line[:80].partition(separator)[0].strip()], problem))
+            position += 1
+            continue
         if separator == " ":
             cells = line.split(maxsplit=1)
         elif quoted:

@@ -7,8 +7,8 @@ from importlib.resources import files
 from typing import TypeVar
 
 from leantts.data.dataset import Clip, Dataset
+from leantts.data.hearing import language_code
 from leantts.errors import LeanTTSError
-from leantts.evaluation.intelligibility import language_code
 
 T = TypeVar("T")
 

@@ -10,6 +10,8 @@ from leantts.errors import LeanTTSError
 
 logger = logging.getLogger(__name__)
 
+MAX_FILE_BYTES = 2**30
+
 # What Windows saves as "ANSI". Statistical detectors misread short files ("£5" as "μ5"),
 # whereas the language of the text decides this.
 _WINDOWS_CODE_PAGES = {
@@ -29,9 +31,11 @@ _WINDOWS_CODE_PAGES = {
 }
 
 
-def read_text(path: Path, language: str) -> str:
+def read_text(path: Path, language: str, max_bytes: int = MAX_FILE_BYTES) -> str:
     """The text of a Unicode or Windows file, composed (NFC), with "\\n" ending its lines."""
     try:
+        if path.stat().st_size > max_bytes:
+            raise LeanTTSError(f"{path} is larger than {max_bytes >> 20:,} MiB. Give it in parts.")
         content = path.read_bytes()
     except OSError as error:
         raise LeanTTSError(f"Cannot read {path}: {error.strerror}. Check the path.") from error

@@ -8,7 +8,7 @@ from typing import Any
 from leantts.audio.mel import FRAME, HOP, SAMPLE_RATE
 from leantts.config import override
 from leantts.convert.original_config import SIGMA_DATA_KEY
-from leantts.data.prepare import MAX_SECONDS
+from leantts.data.limits import MAX_SECONDS
 from leantts.errors import LeanTTSError
 from leantts.recipes.original_config.file import ConfigFile
 from leantts.recipes.original_config.keys import FIRST, KEYS, PUBLISHED, SECOND, TUNING, Honoured
