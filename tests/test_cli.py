@@ -30,7 +30,9 @@ def test_the_public_names_resolve():
 
 
 def test_prepare_prints_one_json_object(command, recordings, tmp_path):
-    status, output, _ = command("prepare", recordings, "-o", tmp_path / "dataset", "--json")
+    status, output, _ = command(
+        "prepare", recordings, "-o", tmp_path / "d", "--no-listen", "--json"
+    )
     assert status == 0
     assert json.loads(output) == {"clips": 6, "seconds": 11.2, "speakers": 2, "rejected": []}
 

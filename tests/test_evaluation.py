@@ -131,7 +131,7 @@ def test_a_list_is_in_the_models_language_and_a_dataset_in_its_own(monkeypatch, 
     monkeypatch.setattr(evaluate, "score", lambda speaker, card, dataset: dataset.language)
     listing = tmp_path / "list.txt"
     listing.write_text(f"{recording('p225', 3)}|Six spoons of fresh snow peas.\n")
-    prepare(listing, tmp_path / "dataset", language="en-gb")
+    prepare(listing, tmp_path / "dataset", language="en-gb", listen=False)
 
     assert evaluate.evaluate("model", listing) == "de"
     assert evaluate.evaluate("model", tmp_path / "dataset") == "en-gb"

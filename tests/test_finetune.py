@@ -129,7 +129,7 @@ def test_reading_stops_at_its_deadline_with_clips_of_every_speaker(tmp_path, cap
 
 
 def test_a_dataset_keeps_its_language_when_its_index_is_named(recordings, tiny_base, tmp_path):
-    leantts.prepare(recordings, tmp_path / "data", language="en-gb")
+    leantts.prepare(recordings, tmp_path / "data", language="en-gb", listen=False)
     out = leantts.finetune(
         tmp_path / "data/dataset.json", tmp_path / "run", base=tiny_base, steps=2
     )

@@ -1,5 +1,7 @@
+import contextlib
 import csv
 import io
+import json
 import random
 
 import pytest
@@ -14,6 +16,7 @@ CLIPS = [
     ("c3.wav", "A third line of 1,000 words.", "Mary Ann"),
 ]
 CLEAN = "".join(f"wavs/{name}|{text}|{speaker}\n" for name, text, speaker in CLIPS)
+RECORDS = [{"audio_filepath": n, "duration": 1.5, "text": t, "speaker": s} for n, t, s in CLIPS]
 
 
 @pytest.fixture
@@ -22,11 +25,11 @@ def read(tmp_path):
     for name, _, _ in CLIPS:
         (tmp_path / "wavs" / name).touch()
 
-    def read(content, encoding="utf-8", language="en-us"):
+    def read(content, encoding="utf-8", language="en-us", columns=None):
         (tmp_path / "list.txt").write_bytes(content.encode(encoding))
         return [
             item if isinstance(item, Rejection) else (item.audio.name, item.text, item.speaker)
-            for item in read_list(tmp_path / "list.txt", language)
+            for item in read_list(tmp_path / "list.txt", language, None, columns)
         ]
 
     return read
@@ -64,6 +67,11 @@ def test_a_windows_file_is_read_in_the_code_page_of_its_language(read):
         "My voice\n\nFile|Text|Speaker\n" + CLEAN,
         "audio, text, speaker\n" + table([(n, t, f" {s}") for n, t, s in CLIPS]),
         "Datei|Satz|Sprecher\n" + CLEAN,
+        "sep=|\n" + CLEAN,
+        CLEAN.replace("wavs/", "DUMMY1/"),
+        "audio_file|text|speaker_name\n" + CLEAN,
+        "".join(json.dumps(record) + "\r\n\r\n" for record in RECORDS),
+        json.dumps(RECORDS, indent=2, ensure_ascii=False),
         "# recorded in May\n```\n" + CLEAN + "```\n",
         "".join(f"{name}|{speaker}|{text}\n" for name, text, speaker in CLIPS),
         table([("speaker_id", "path", "age", "sentence")] + [(s, n, 9, t) for n, t, s in CLIPS]),
@@ -141,3 +149,45 @@ def test_a_missing_file_is_not_replaced_by_a_namesake_in_another_folder(read):
 def test_an_unusable_list_gets_its_cause(read, content, cause):
     with pytest.raises(LeanTTSError, match=cause):
         read(content)
+
+
+def test_the_layout_is_logged_and_an_ambiguous_one_can_be_named(read, caplog):
+    caplog.set_level("INFO", "leantts")
+    read("a1|anna|Good morning to you.\nb2|anna|Come in, please.")
+    assert "as audio|speaker|text" in caplog.text
+    content = "a1|rose|bill\nb2|mark|may"
+    with pytest.raises(LeanTTSError, match="--columns"):
+        read(content)
+    assert read(content, columns="audio,speaker,text")[0] == ("a1.wav", "bill", "rose")
+    assert read(content, columns="audio,text,-")[0] == ("a1.wav", "rose", "default")
+    for wrong, cause in [("text,audio", "in column 1"), ("audio,words", "Cannot read --columns")]:
+        with pytest.raises(LeanTTSError, match=cause):
+            read(content, columns=wrong)
+
+
+def test_every_bad_json_line_is_named_and_the_rest_kept(read):
+    lines = [
+        '{"text": "Keys in any order.", "file_name": "a1.wav", "speaker": 7}',
+        '{"file_name": "b2.wav", "text": "Cut off',
+        '{"file_name": "b2.wav", "text": "A part.", "offset": 12.5}',
+        "",
+        '{"file_name": "gone.wav", "text": "Gone."}',
+        '{"file_name": {"path": "c3.wav"}, "text": "Fine.", "offset": 0.0}',
+    ]
+    first, *bad, last = read("\n".join(lines))
+    assert (first, last) == (("a1.wav", "Keys in any order.", "7"), ("c3.wav", "Fine.", "default"))
+    causes = [(2, "not a JSON object"), (3, "offset"), (5, "No such recording")]
+    for rejection, (line, cause) in zip(bad, causes, strict=True):
+        assert rejection.line == line
+        assert cause in rejection.reason
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_mangled_list_gives_items_or_a_message_and_never_loses_a_sound_row(read, seed):
+    rng = random.Random(seed)
+    junk = [*'|,;\t"\n\\/ {}[]:#', "..", "~", "C:", "a1", "b2.wav", "word", '{"', "é", "1"]
+    for _ in range(60):
+        noise = "".join(rng.choices(junk, k=rng.randrange(30)))
+        with contextlib.suppress(LeanTTSError):
+            assert all(isinstance(item, Rejection | tuple) for item in read(noise))
+        assert read("audio|text|speaker\n" + CLEAN * 20 + noise.replace('"', ""))[:60] == CLIPS * 20

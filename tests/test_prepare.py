@@ -1,6 +1,8 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,14 @@ import pytest
 import soundfile
 from support import shared
 
+import leantts
 from leantts.audio.io import read_audio
-from leantts.data.prepare import open_source, prepare
+from leantts.data import storing
+from leantts.data.prepare import open_source
 from leantts.errors import LeanTTSError
 
 FIXTURE = Path(__file__).parent / "fixtures" / "dataset-v1"
+prepare = partial(leantts.prepare, listen=False)
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +30,9 @@ def record(path, seconds=0.5, level=0.3, rate=8000, subtype=None):
 
 
 def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    """Without the review, whose comments say where each clip came from."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != "review.txt")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 @pytest.fixture
@@ -42,10 +49,11 @@ def voice(tmp_path):
     ("name", "clips", "minutes", "speakers"),
     [("ljspeech", 116, 12.75, 1), ("multi", 39, 4.67, 4), ("de", 21, 1.86, 1)],
 )
-def test_real_corpora_are_kept_whole(tmp_path, name, clips, minutes, speakers):
+def test_real_corpora_are_kept_whole_and_unflagged(tmp_path, name, clips, minutes, speakers):
     result = prepare(shared(f"speech/{name}"), tmp_path / "out")
     assert (result.clips, result.speakers, result.rejected) == (clips, speakers, [])
     assert result.seconds / 60 == pytest.approx(minutes, abs=0.01)
+    assert not (tmp_path / "out" / "review.txt").exists()
 
 
 def test_audio_is_kept_exactly_and_the_originals_untouched(voice, tmp_path):
@@ -110,7 +118,7 @@ def test_transcripts_may_lie_beside_their_audio(voice, tmp_path):
     (voice / "b.lab").write_text("The second.", "utf-16")
     (voice / "notes.txt").write_text("Recorded in May.")
     (voice / "._a.wav").touch()
-    record(voice / "c.wav")
+    record(voice / "c.wav", level=0)
     for _ in range(2):  # The second time, the dataset lies among the recordings.
         assert [row.file for row in prepare(voice, voice / "out").rejected] == ["c.wav"]
     texts = [clip.text for clip in open_source(voice / "out").clips]
@@ -129,7 +137,7 @@ def test_ipa_transcripts_are_detected_unless_overridden(voice, tmp_path):
     [
         (shutil.rmtree, "does not exist"),
         (lambda v: (v / "list.txt").write_text(""), "is empty"),
-        (lambda v: (v / "list.txt").unlink(), "have no transcripts"),
+        (lambda v: (v / "list.txt").write_text("gone.wav|Hi."), "names a recording that exists"),
         (lambda v: [path.unlink() for path in list(v.iterdir())], "holds no recordings"),
         (lambda v: (v / "list.txt").write_text("a.wav|?"), r"No clip.*\n.*a\.wav \(line 1\)"),
         (lambda v: shutil.copy(v / "list.txt", v / "val.txt"), r"lists \(list.txt, val.txt\)"),
@@ -154,8 +162,9 @@ def test_nothing_but_an_earlier_dataset_is_replaced(voice, tmp_path):
     with pytest.raises(LeanTTSError, match="holds the recordings"):
         prepare(out, out)
     (out / "notes.txt").write_text("mine")
-    with pytest.raises(LeanTTSError, match=r"would delete .*notes\.txt"):
-        prepare(voice, out)
+    (out / "audio" / "mine.flac").write_text("mine")
+    prepare(voice, out)
+    assert (out / "notes.txt").read_text() == (out / "audio" / "mine.flac").read_text() == "mine"
 
 
 def test_a_source_is_prepared_again_only_when_it_changes(voice):
@@ -196,10 +205,119 @@ def test_a_version_1_dataset_still_opens_and_its_ids_still_hold(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"version": 1', '"version": 2', "Upgrade leantts"), ('"clips"', "", "is damaged")],
+    [('"version": 1', '"version": 3', "Upgrade leantts"), ('"clips"', "", "is damaged")],
 )
 def test_a_newer_or_damaged_dataset_says_so(tmp_path, old, new, cause):
     index = shutil.copytree(FIXTURE, tmp_path / "copy") / "dataset.json"
     index.write_text(index.read_text("utf-8").replace(old, new), "utf-8")
     with pytest.raises(LeanTTSError, match=cause):
         open_source(index.parent)
+
+
+def test_a_version_2_dataset_still_opens_with_its_corrections():
+    dataset = open_source(FIXTURE.with_name("dataset-v2"))
+    [clip] = dataset.clips
+    assert (clip.text, clip.speaker, clip.seconds) == ("A corrected tone.", "001", 0.125)
+    assert read_audio(clip.audio)[1] == 8000
+    assert [row.reason for row in dataset.rejected] == ["It is struck out in review.txt."]
+
+
+@pytest.fixture
+def stored(monkeypatch):
+    """The names of the recordings that are read. One named stop.wav stands for Ctrl-C."""
+    names, store = [], storing.store_recording
+
+    def spy(entry, folder):
+        if entry.file == "stop.wav" and "stop.wav" not in names:
+            names.append(entry.file)
+            raise KeyboardInterrupt
+        names.append(entry.file)
+        return store(entry, folder)
+
+    monkeypatch.setattr(storing, "store_recording", spy)
+    return names
+
+
+def test_only_a_changed_recording_is_read_again(voice, tmp_path, stored):
+    prepare(voice, tmp_path / "out")
+    stored.clear()
+    record(voice / "a.wav", seconds=1)
+    (voice / "list.txt").write_text("a.wav|The first clip.\nb.flac|Other words.\n")
+    prepare(voice, tmp_path / "out")
+    assert stored == ["a.wav"]
+    prepare(voice, tmp_path / "fresh")
+    assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
+
+
+def test_a_stopped_preparation_goes_on_where_it_was(voice, tmp_path, stored):
+    record(voice / "stop.wav", seconds=0.75)
+    with (voice / "list.txt").open("a") as listing:
+        listing.write("stop.wav|The third.\n")
+    with pytest.raises(KeyboardInterrupt):
+        prepare(voice, tmp_path / "out")
+    with pytest.raises(LeanTTSError, match="was stopped"):
+        open_source(tmp_path / "out")
+    assert prepare(voice, tmp_path / "out").clips == 3
+    assert sorted(stored) == ["a.wav", "b.flac", "stop.wav", "stop.wav"]
+    prepare(voice, tmp_path / "straight")
+    assert contents(tmp_path / "out") == contents(tmp_path / "straight")
+
+
+def test_two_that_open_one_source_at_once_read_it_once(voice, stored):
+    with ThreadPoolExecutor(2) as pool:
+        one, other = pool.map(open_source, [voice, voice])
+    assert one == other
+    assert sorted(stored) == ["a.wav", "b.flac"]
+
+
+def test_a_damaged_cache_is_named(voice, tmp_path):
+    open_source(voice)
+    next(tmp_path.glob("cache/datasets/*.sqlite")).write_bytes(b"damaged" * 99)
+    with pytest.raises(LeanTTSError, match=r"sqlite.*Delete it"):
+        open_source(voice)
+
+
+@pytest.mark.parametrize(
+    ("files", "speakers"),
+    [
+        (
+            {
+                "wav48_silence_trimmed/p225/p225_001_mic1.flac": "txt/p225/p225_001.txt",
+                "wav48_silence_trimmed/p225/p225_001_mic2.flac": "speaker-info.txt",
+                "wav48_silence_trimmed/s5/s5_001_mic1.flac": "txt/s5/s5_001.txt",
+            },
+            ["p225", "s5"],
+        ),
+        (
+            {
+                "19/198/19_198_000000_000000.wav": "19/198/19_198_000000_000000.normalized.txt",
+                "26/495/26_495_000004_000001.wav": "26/495/26_495_000004_000001.normalized.txt",
+            },
+            ["19", "26"],
+        ),
+    ],
+    ids=["VCTK", "LibriTTS"],
+)
+def test_published_corpora_keep_their_speakers(tmp_path, files, speakers):
+    for number, names in enumerate(files.items()):
+        audio, text = (tmp_path / "corpus" / name for name in names)
+        for path in (audio, text):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        record(audio, seconds=0.2 + number / 10)
+        text.write_text("Please call Stella.\n")
+    dataset = open_source(tmp_path / "corpus")
+    assert [clip.speaker for clip in dataset.clips] == speakers
+    assert {clip.text for clip in dataset.clips} == {"Please call Stella."}
+    assert (dataset.clips[0].seconds, dataset.rejected) == (0.2, [])
+
+
+def test_files_past_the_limits_are_refused_without_being_read(voice, tmp_path):
+    with (voice / "huge.wav").open("wb") as sparse:
+        sparse.truncate(17 * 2**30)
+    (voice / "list.txt").write_text(f"a.wav|Good.\nhuge.wav|Big.\nb.flac|{'word ' * 2000}\n")
+    huge, wordy = prepare(voice, tmp_path / "out").rejected
+    assert "larger than 16 GiB" in huge.reason
+    assert (wordy.file, wordy.line) == ("b.flac", 3)
+    assert "the limit is 10,000" in wordy.reason
+    with pytest.raises(LeanTTSError, match="larger than 1,024 MiB"):
+        prepare((voice / "huge.wav").rename(voice / "huge.txt"), tmp_path / "out")

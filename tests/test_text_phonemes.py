@@ -67,6 +67,8 @@ def test_british_english_keeps_its_own_vowels():
         ("at 9:05 or 10:00", "at nine oh five or ten o'clock"),
         ("on Jan. 5, No. 7", "on January fifth, number seven"),
         ("№ 4 & 7 ℃", "number four and seven degrees Celsius"),
+        ("-$5, $5-10, 5€", "minus five dollars, five to ten dollars, five euros"),
+        ("on 5 March, 2 < 3", "on the fifth of March, two less than three"),
         ("pp. 5-10", "pages five to ten"),
         ("Henry VIII, World War II", "Henry the eighth, World War two"),
         ("1 kg, 20°C, 5%", "one kilogram, twenty degrees Celsius, five percent"),
@@ -92,6 +94,59 @@ def test_german_has_no_language_tags_and_no_unknown_symbols():
     assert phonemes.endswith("ʦˈIt.")
     assert phonemes.count(".") == 1
     assert not SymbolTable(KOKORO_SYMBOLS).unknown(phonemes)
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "spoken"),
+    [
+        ("de", "Am 3. Oktober 1990", "Am dritten Oktober neunzehn hundert neunzig"),
+        ("de", "der 2. Satz in der 21. Zeile", "der zweite Satz in der einundzwanzigsten Zeile"),
+        ("de", "vom 24.12. um 14:30 Uhr", "vom vierundzwanzigsten Dezember um 14 Uhr 30"),
+        (
+            "de",
+            "12,50 € bzw. 1 €, u. a. 5 km",
+            "12 Euro 50 beziehungsweise ein Euro, unter anderem 5 Kilometer",
+        ),
+        ("hi", "डॉ. शर्मा ने ₹500 दिए।", "डॉक्टर शर्मा ने 500 रुपये दिए।"),
+        ("es", "Cuesta $5.", "Cuesta 5 $."),
+    ],
+)
+def test_other_languages_are_read_as_a_person_would(language, written, spoken):
+    assert misaki(written, language) == misaki(spoken, language)
+
+
+def test_the_german_corpus_is_spelt_whole(caplog):
+    rows = shared("speech/de/metadata.csv").read_text("utf-8").splitlines()
+    for alphabet, symbols in [("ipa", STYLETTS2_SYMBOLS), ("misaki", KOKORO_SYMBOLS)]:
+        phonemes = " ".join(phonemize(row.split("|")[1], "de", alphabet) for row in rows)
+        assert len(phonemes) > 1000
+        assert not SymbolTable(symbols).unknown(phonemes)
+    assert not caplog.text
+
+
+def test_a_hindi_flap_is_no_pause():
+    assert misaki("बड़ा", "hi") == phonemize("बड़ा", "hi", "ipa") == "bˈʌɽaː"
+
+
+def test_a_symbol_that_the_model_lacks_gets_a_stand_in_which_is_reported_once(caplog):
+    table, phonemes = SymbolTable(STYLETTS2_SYMBOLS), phonemize("मैं ठीक हूँ", "hi", "ipa")
+    assert table.encode(phonemes) == table.encode(phonemes) == table.encode("mɛŋ ʈʰˈiːk huŋ")
+    assert caplog.text.count("U+0303") == 1
+
+
+@pytest.mark.parametrize("sign", ["🦩", "⟁", "好"])
+def test_a_sign_that_cannot_be_read_is_reported(caplog, sign):
+    misaki("Pay $5 & 10% (now), “please” — café… 😀")
+    assert not caplog.text
+    misaki(f"one {sign} two")
+    assert f"write them as words: {sign}" in caplog.text
+
+
+def test_what_espeak_cannot_do_is_refused():
+    with pytest.raises(LeanTTSError, match="no language 'fo'"):
+        misaki("Góðan dag", "fo")
+    with pytest.raises(LeanTTSError, match="Write them as words"):
+        misaki("8", "kl")
 
 
 def test_hindi_keeps_its_aspirates_nasals_and_full_stop():

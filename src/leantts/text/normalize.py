@@ -2,18 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
 
+from leantts.text import german
 from leantts.text.abbreviations import only_abbreviates
-
-_Rule = tuple[str, str | Callable[[re.Match[str]], str]]
+from leantts.text.rules import Rule, any_of, rewrite
 
 _LOOKALIKES = {
     **{"'": "’‘ʼ´`‚", '"': "“”„‟«»「」『』", "-": "‐‑−", "—": "―", "(": "[{（", ")": "]}）"},
     **{".": "。।॥", ",": "，、،", "!": "！", "?": "？؟", ";": "；", ":": "："},
 }
 _MARKS = {ord(other): mark for mark, others in _LOOKALIKES.items() for other in others}
-_TYPOGRAPHY: list[_Rule] = [
+_TYPOGRAPHY: list[Rule] = [
     # Invisible characters, but not the joiners that Indic and Persian spelling needs.
     (r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]", ""),
     (r"\s+", " "),
@@ -68,6 +67,8 @@ _REGNAL = (
 _DECADES = "tens twenties thirties forties fifties sixties seventies eighties nineties"
 _FRACTIONS = {"2": ("half", "halves"), "4": ("quarter", "quarters")}
 _AMOUNT = r"\d+(?:,\d{3})*"
+_DECIMAL = rf"{_AMOUNT}(?:\.\d+)?"
+_CURRENCY = f"[{''.join(_CURRENCIES)}]"
 
 
 def _money(match: re.Match[str]) -> str:
@@ -145,26 +146,34 @@ def _roman(match: re.Match[str]) -> str:
     return f"{word} the {_ordinal(number)}" if regnal else f"{word} {number}"
 
 
-def _any(words: Iterable[str]) -> str:
-    return "|".join(sorted(map(re.escape, words), key=len, reverse=True))
-
-
 # Order matters: amounts, times and dates claim their digits before years and ranges do.
-_ENGLISH: list[_Rule] = [
+_ENGLISH: list[Rule] = [
+    (rf"(?<!\S)-(?={_CURRENCY})", "minus "),
+    (rf"({_CURRENCY})\.(?=\d)", r"\g<1>0."),
+    (rf"(?<![\w.,])({_DECIMAL}) ?({_CURRENCY})(?! ?\d)", r"\2\1"),
+    (rf"({_CURRENCY})({_DECIMAL})[-–]\1?(?=\d)", r"\2 to \1"),
     (
-        rf"([{''.join(_CURRENCIES)}]) ?({_AMOUNT})(?:\.(\d+))?"
+        rf"({_CURRENCY}) ?({_AMOUNT})(?:\.(\d+))?"
         r"( (?:thousand|[mb]illion|trillion)\b|(?:[kKmMB]|bn)\b)?",
         _money,
     ),
-    (rf"(?<![\w.,])({_AMOUNT}(?:\.\d+)?) ?({_any(_UNITS)})\b", _measure),
+    (rf"(?<![\w.,])({_DECIMAL}) ?({any_of(_UNITS)})\b", _measure),
     (r"(?<![\d:.])\b(1[0-2]|0?\d)(?:[:.]([0-5]\d))? ?([aApP])\.?[mM]\b", _time),
     (r"(?<![\d:])\b(2[0-3]|[01]?\d):([0-5]\d)()\b(?!:\d)", _time),
     (
         r"\b(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)\b",
         lambda m: f"{_MONTHS[int(m[2]) - 1]} {_ordinal(int(m[3]))}, {m[1]}",
     ),
-    (rf"\b({_any(_MONTH_OF)})t?\.? (?=\d)", lambda m: f"{_MONTH_OF[m[1]]} "),
-    (rf"\b({_any(_MONTHS)}) ([0-3]?\d)\b(?![.,:]?\d)", lambda m: f"{m[1]} {_ordinal(int(m[2]))}"),
+    (rf"\b({any_of(_MONTH_OF)})t?\.? (?=\d)", lambda m: f"{_MONTH_OF[m[1]]} "),
+    (rf"\b({any_of(_MONTHS)}) ([0-3]?\d)\b(?![.,:]?\d)", lambda m: f"{m[1]} {_ordinal(int(m[2]))}"),
+    (
+        rf"(?i:\bthe )?(?<![\w.,:-])([0-3]?\d) ({any_of(_MONTHS)})\b",
+        lambda m: f"the {_ordinal(int(m[1]))} of {m[2]}",
+    ),
+    (r"(?<=\d) ?< ?(?=\d)", " less than "),
+    (r"(?<=\d) ?> ?(?=\d)", " greater than "),
+    (r"(?<!\S)~(?=\d)", "about "),
+    (r"(?<=\w)[²³]", lambda m: " squared" if m[0] == "²" else " cubed"),
     # Telephone numbers.
     (r"\b(?:\d{3}-)?\d{3}-\d{4}\b", lambda m: " ".join(m[0]).replace(" -", ",")),
     (r"(?<![\w-])(\d+(?:[.,]\d+)*)[-–](?=\d++(?!-))", r"\1 to "),
@@ -177,37 +186,35 @@ _ENGLISH: list[_Rule] = [
     (r" ?& ?", " and "),
     (r"(?i)\b(no|vol|fig|pp?)\. ?(?=\d)", lambda m: f"{_BEFORE_NUMBERS[m[1].lower()]} "),
     (r"\b([A-Za-z]+ )?(?=[IVX])(X{0,3}(?:IX|IV|V?I{0,3}))(?<=[IVX])\b", _roman),
-    (rf"\b({_any(_TITLES)})\.(?= [A-Z])", lambda m: _TITLES[m[1]]),
+    (rf"\b({any_of(_TITLES)})\.(?= [A-Z])", lambda m: _TITLES[m[1]]),
 ]
-_ENGLISH_WITHOUT_STOPS: list[_Rule] = [
+_ENGLISH_WITHOUT_STOPS: list[Rule] = [
     (r"\b((?!The )[A-Z][a-z]+|\d+(?:st|nd|rd|th)) St\b(?! [A-Z])", r"\1 Street"),
     (r"\bSt\b", "Saint"),
     (r"\b([A-Z][a-z]+) Dr\b(?! [A-Z])", r"\1 Drive"),
-    (rf"\b({_any(_WORDS)})\b", lambda m: _WORDS[m[1]]),
+    (rf"\b({any_of(_WORDS)})\b", lambda m: _WORDS[m[1]]),
     (r"\b[Ee]\.g\b", "for example"),
     (r"\b[Ii]\.e\b", "that is"),
 ]
-_GERMAN_WORDS = {"Dr": "Doktor", "Prof": "Professor", "Nr": "Nummer", "ca": "circa"}
-_GERMAN_WITHOUT_STOPS: list[_Rule] = [
-    (r"\bz[. ]B\b", "zum Beispiel"),
-    (r"\bd\.h\b", "das heißt"),
-    (rf"\b({_any(_GERMAN_WORDS)})\b", lambda m: _GERMAN_WORDS[m[1]]),
+# Elsewhere a currency is said after its amount, wherever it is written.
+_CURRENCY_LAST: list[Rule] = [(r"(?<!\d)(?<!\d )([$£€¥₹]) ?(\d+(?:[.,]\d+)*)", r"\2 \1")]
+_HINDI_WORDS = {"₹": "रुपये", "रु": "रुपये", "डॉ": "डॉक्टर", "प्रो": "प्रोफ़ेसर"}
+_HINDI: list[Rule] = [
+    (r"(?<!\S)रु\. ?(\d+(?:[.,]\d+)*)", r"\1 ₹"),
+    (r"(₹)|(?<!\S)(रु|डॉ|प्रो)[.॰]", lambda m: f" {_HINDI_WORDS[m[1] or m[2]]} "),
 ]
+# The rules that see every full stop, and those that see none after an abbreviation.
+_RULES: dict[str, tuple[list[Rule], list[Rule]]] = {
+    "en": (_ENGLISH, _ENGLISH_WITHOUT_STOPS),
+    "de": (_CURRENCY_LAST + german.WITH_STOPS, german.WITHOUT_STOPS),
+    "hi": (_CURRENCY_LAST + _HINDI, []),
+}
 
 
 def normalize(text: str, language: str) -> str:
     """The text in plain typography, in which every mark that is left stands for a pause."""
-    text = _rewrite(unicodedata.normalize("NFC", text).translate(_MARKS), _TYPOGRAPHY)
-    english = language.startswith("en")
-    if english:
-        text = _rewrite(text, _ENGLISH)
+    with_stops, without_stops = _RULES.get(language.partition("-")[0], (_CURRENCY_LAST, []))
+    text = rewrite(unicodedata.normalize("NFC", text).translate(_MARKS), _TYPOGRAPHY + with_stops)
     text = re.sub(r"\.(?!\w)", lambda m: "" if only_abbreviates(m.string, m.start()) else ".", text)
-    if english or language == "de":
-        text = _rewrite(text, _ENGLISH_WITHOUT_STOPS if english else _GERMAN_WITHOUT_STOPS)
+    text = rewrite(text, without_stops)
     return " ".join(re.sub(r'(\(|(?<!\S)") +(?=\d)', r"\1", text).split())
-
-
-def _rewrite(text: str, rules: list[_Rule]) -> str:
-    for pattern, replacement in rules:
-        text = re.sub(pattern, replacement, text)
-    return text

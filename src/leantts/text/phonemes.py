@@ -1,8 +1,10 @@
 """From written text to the phonemes that a model learnt."""
 
+import logging
 import re
 import unicodedata
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Literal
 
 from leantts.errors import LeanTTSError
@@ -12,6 +14,8 @@ from leantts.text.english import english_to_misaki
 from leantts.text.normalize import normalize
 from leantts.text.splitting import split_text
 
+logger = logging.getLogger(__name__)
+
 Alphabet = Literal["misaki", "ipa"]
 DEFAULT_LANGUAGE = "en-us"
 
@@ -20,6 +24,8 @@ _ALIASES = {"en": "en-us", "en-uk": "en-gb", "fr": "fr-fr", "zh": "cmn", "no": "
 _PAUSE = re.compile(
     r'((?:[;!?¡¿—…"()]|(?<!\d)[,:]|[,:](?!\d)|(?<!\w)\.|\.(?!\w)|(?<=[a-z])\.(?=[A-Z][a-z]))+)'
 )
+# espeak writes a hyphen after French clitics.
+_NOT_SOUNDS = str.maketrans("", "", espeak.TIE + "-")
 # espeak cuts a long clause wherever its buffer ends, and drops the end of a very long word.
 _LONGEST_PHRASE = 300
 _LONG_WORD = re.compile(r"[!-~À-ɏ]{40}(?=[!-~À-ɏ]{10})")
@@ -45,7 +51,15 @@ def phonemize(text: str, language: str, alphabet: Alphabet) -> str:
     "ipa" is what the original StyleTTS 2 learnt, and "misaki" is what Kokoro learnt.
     """
     language = canonical_language(language)
-    parts = _PAUSE.split(normalize(text, language))
+    text = normalize(text, language)
+    if unread := sorted(sign for sign in set(text) if _is_unread(sign, language)):
+        logger.warning(
+            "espeak cannot read these in the language %s, so write them as words: %s (in %r)",
+            language,
+            " ".join(unread),
+            text[:60],
+        )
+    parts = _PAUSE.split(text)
     parts[::2] = [_phrase(phrase, language, alphabet) for phrase in parts[::2]]
     return _punctuated("".join(parts), alphabet)
 
@@ -60,6 +74,16 @@ def respell(ipa: str, language: str, alphabet: Alphabet) -> str:
     return _punctuated(to_misaki(with_ties(ipa, language), language), alphabet)
 
 
+@lru_cache(maxsize=50_000)
+def _is_unread(sign: str, language: str) -> bool:
+    """Whether a sign that may carry meaning comes out as silence, or as "Chinese letter"."""
+    if "\u4e00" <= sign <= "\u9fff":
+        return not language.startswith(("cmn", "yue", "hak"))
+    kind = unicodedata.category(sign)
+    has_meaning = kind in ("Lo", "Co", "Cn", "Sm", "Sc", "So") or kind[0] == "N" or sign in "%&@"
+    return has_meaning and not espeak.transcribe(sign, language)
+
+
 def _phrase(phrase: str, language: str, alphabet: Alphabet) -> str:
     """The phonemes of the words between two pauses, with the spaces around them kept."""
     sounds, english = [], language.startswith("en")
@@ -67,7 +91,7 @@ def _phrase(phrase: str, language: str, alphabet: Alphabet) -> str:
         if alphabet == "ipa":
             # The original's lists have the parts of a compound as separate words.
             words = re.sub(r"(?<=[a-z]{3})-(?=[A-Za-z]{2})", " ", part) if english else part
-            sounds.append(espeak.transcribe(words, language).replace(espeak.TIE, ""))
+            sounds.append(espeak.transcribe(words, language).translate(_NOT_SOUNDS))
         elif english:
             sounds.append(english_to_misaki(part, language))
         else:
