@@ -46,6 +46,10 @@ def test_the_encoding_does_not_matter(read, encoding):
     assert read(CLEAN, encoding) == CLIPS
 
 
+def test_the_letter_case_of_an_absolute_path_does_not_matter(read, tmp_path):
+    assert read(CLEAN.replace("wavs/", f"{tmp_path}/wavs/".upper())) == CLIPS
+
+
 def test_a_windows_file_is_read_in_the_code_page_of_its_language(read):
     assert read("a1|Привет.", "cp1251", "ru") == [("a1.wav", "Привет.", "default")]
 
@@ -71,6 +75,7 @@ def test_a_windows_file_is_read_in_the_code_page_of_its_language(read):
         CLEAN.replace("wavs/", "DUMMY1/"),
         "audio_file|text|speaker_name\n" + CLEAN,
         "".join(json.dumps(record) + "\r\n\r\n" for record in RECORDS),
+        "".join(json.dumps(record).replace("}", ",},\n") for record in RECORDS),
         json.dumps(RECORDS, indent=2, ensure_ascii=False),
         "# recorded in May\n```\n" + CLEAN + "```\n",
         "".join(f"{name}|{speaker}|{text}\n" for name, text, speaker in CLIPS),

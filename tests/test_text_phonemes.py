@@ -69,6 +69,7 @@ def test_british_english_keeps_its_own_vowels():
         ("№ 4 & 7 ℃", "number four and seven degrees Celsius"),
         ("-$5, $5-10, 5€", "minus five dollars, five to ten dollars, five euros"),
         ("on 5 March, 2 < 3", "on the fifth of March, two less than three"),
+        ("<b>Tom &amp; I</b>&nbsp;don&#8217;t \x1b[32mgo\x1b[0m", "Tom and I don't go"),
         ("pp. 5-10", "pages five to ten"),
         ("Henry VIII, World War II", "Henry the eighth, World War two"),
         ("1 kg, 20°C, 5%", "one kilogram, twenty degrees Celsius, five percent"),

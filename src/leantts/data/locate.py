@@ -91,6 +91,8 @@ class AudioFinder:
         if written.anchor:
             if self._listing(path := Path(written.as_posix())):
                 return [path]
+            if path.is_absolute() and (alike := self._below([Path(path.anchor)], parts[1:])):
+                return alike
             # The folder is gone, so the list has moved together with its recordings.
             tails = (parts[start:] for start in range(1, len(parts) + 1))
             return [folder for tail in tails for folder in self._below(self._roots, tail)]

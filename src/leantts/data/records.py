@@ -9,6 +9,9 @@ from leantts.data.rows import Row
 
 _OPENING = re.compile(r'^[ \t]*(?:\[\s*)?\{\s*"', re.MULTILINE)
 _UP_TO_A_RECORD = re.compile(r"(?:[\s,\[\]]|(?:#|//|```).*)*+(?=.)")
+_LAST_COMMA = re.compile(r",(?=\s*\})")
+# Numbers stay as they are written, since a speaker is a label.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _LINES_SEARCHED = 5
 # A table has no use for more, and each key costs every row a cell.
 _MOST_KEYS = 100
@@ -35,18 +38,13 @@ def json_rows(text: str) -> list[Row]:
 
 
 def _records(text: str) -> Iterator[tuple[int, dict[str, object] | str]]:
-    # Numbers stay as they are written, since a speaker is a label.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
     position, line = 0, 1
     while between := _UP_TO_A_RECORD.match(text, position):
         start = between.end()
         line += text.count("\n", position, start)
         # An error's message counts the lines before it, so the decoder gets only a slice.
         window = text[start : start + MAX_LINE_CHARACTERS]
-        try:
-            record, length = decoder.raw_decode(window)
-        except (ValueError, RecursionError):
-            record, length = None, 0
+        record, length = _decode(window) or _decode(_LAST_COMMA.sub(" ", window)) or (None, 0)
         if isinstance(record, dict):
             position = start + length
             yield line, record
@@ -54,6 +52,13 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, object] | str]]:
             position = text.find("\n", start) % (len(text) + 1)
             yield line, line_problem(position - start) or "The line is not a JSON object. Mend it."
         line += text.count("\n", start, position)
+
+
+def _decode(text: str) -> tuple[object, int] | None:
+    try:
+        return _DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _cell(value: object) -> str:

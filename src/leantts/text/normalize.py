@@ -1,5 +1,6 @@
 """Rewrites what espeak would misread, and leaves plain numbers for it to spell out."""
 
+import html
 import re
 import unicodedata
 
@@ -12,6 +13,12 @@ _LOOKALIKES = {
     **{".": "。।॥", ",": "，、،", "!": "！", "?": "？؟", ";": "；", ":": "："},
 }
 _MARKS = {ord(other): mark for mark, others in _LOOKALIKES.items() for other in others}
+# What a text keeps of the web page or the terminal that it was copied from.
+_MARKUP: list[Rule] = [
+    (r"\x1b\[[\d;]*m|</?(?:b|i|u|em|strong|span)>", ""),
+    (r"</?(?:p|br|div|li) ?/?>", " "),
+    (r"&#?\w{1,8};", lambda m: html.unescape(m[0])),
+]
 _TYPOGRAPHY: list[Rule] = [
     # Invisible characters, but not the joiners that Indic and Persian spelling needs.
     (r"[\x00-\x08\x0e-\x1b\x7f\u00ad\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]", ""),
@@ -214,7 +221,8 @@ _RULES: dict[str, tuple[list[Rule], list[Rule]]] = {
 def normalize(text: str, language: str) -> str:
     """The text in plain typography, in which every mark that is left stands for a pause."""
     with_stops, without_stops = _RULES.get(language.partition("-")[0], (_CURRENCY_LAST, []))
-    text = rewrite(unicodedata.normalize("NFC", text).translate(_MARKS), _TYPOGRAPHY + with_stops)
+    text = unicodedata.normalize("NFC", rewrite(text, _MARKUP)).translate(_MARKS)
+    text = rewrite(text, _TYPOGRAPHY + with_stops)
     text = re.sub(r"\.(?!\w)", lambda m: "" if only_abbreviates(m.string, m.start()) else ".", text)
     text = rewrite(text, without_stops)
     return " ".join(re.sub(r'(\(|(?<!\S)") +(?=\d)', r"\1", text).split())

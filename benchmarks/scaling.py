@@ -1,0 +1,114 @@
+"""Whether cutting recordings and indexing lists take time and memory in step with their size.
+
+    python benchmarks/scaling.py cut ljspeech/wavs --minutes 30 120
+    python benchmarks/scaling.py index --lines 500000 2000000
+
+Each size runs in a process of its own, which prints its CPU time and its peak resident set.
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+from itertools import cycle
+from multiprocessing import get_context
+from pathlib import Path
+
+import soundfile
+
+from leantts.audio.io import read_audio, resample
+from leantts.data.dataset import Clip, Dataset, audio_path, read_index, write_index
+from leantts.data.entries import Entry
+from leantts.data.sounds import store_recording
+from leantts.data.sources import read_source
+
+RATE = 44_100
+LINES_A_SPEAKER = 2_000
+SENTENCE = "Sentence {} is about as long as those of an audiobook, which are seldom very short."
+
+
+def timed(name, function, *arguments):
+    began = time.process_time()
+    result = function(*arguments)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    print(f"  {name}: {time.process_time() - began:.1f} s, peak {peak:.0f} MiB", flush=True)
+    return result
+
+
+def write_recording(folder, clips, minutes):
+    with soundfile.SoundFile(folder / "long.wav", "w", RATE, 1) as recording:
+        for clip in cycle(resample(*read_audio(path), RATE) for path in sorted(clips.iterdir())):
+            if recording.frames >= minutes * 60 * RATE:
+                return
+            recording.write(clip)
+
+
+def cut(folder):
+    entry = Entry("long.wav", None, folder / "long.wav", None, "")
+    print(f"  {len(timed('cut and store', store_recording, entry, folder))} clips")
+
+
+def write_list(folder, lines):
+    """Every line names a file of its own. They are empty, since indexing opens none."""
+    with (folder / "list.txt").open("w") as listing:
+        for line in range(lines):
+            speaker, place = divmod(line, LINES_A_SPEAKER)
+            if not place:
+                (folder / f"s{speaker}").mkdir()
+                (folder / f"s{speaker}/0.wav").touch()
+            else:
+                (folder / f"s{speaker}/{place}.wav").hardlink_to(folder / f"s{speaker}/0.wav")
+            listing.write(f"s{speaker}/{place}.wav|{SENTENCE.format(line)}|s{speaker}\n")
+
+
+def index(folder):
+    entries = timed("read the list", read_source, folder / "list.txt", "en-us")
+    named = ((f"{entry.line:020x}", entry) for entry in entries)
+    clips = [Clip(i, audio_path(folder, i), e.text, e.speaker, 6.0, False) for i, e in named]
+    timed("write the index", write_index, folder, Dataset(clips, "en-us"))
+
+
+def sample(folder):
+    from leantts.data.sampling import batch_indices, speakers_in_turn
+
+    def epoch(count, size=64):
+        return sum(len(batch_indices(count, size, 0, step)) for step in range(count // size))
+
+    clips = timed("open the index", read_index, folder).clips
+    timed("order by speaker", speakers_in_turn, clips)
+    timed("draw an epoch", epoch, len(clips))
+
+
+def apart(function, *arguments):
+    process = get_context("spawn").Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise SystemExit(process.exitcode)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    tasks = parser.add_subparsers(dest="task", required=True)
+    cutting, indexing = tasks.add_parser("cut"), tasks.add_parser("index")
+    cutting.add_argument("clips", type=Path, help="A folder of speech, joined over and over.")
+    cutting.add_argument("--minutes", dest="sizes", type=int, nargs="+", default=[30, 120])
+    indexing.add_argument(
+        "--lines", dest="sizes", type=int, nargs="+", default=[500_000, 2_000_000]
+    )
+    arguments = parser.parse_args()
+    for size in arguments.sizes:
+        print(f"{size:,}", flush=True)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            if arguments.task == "cut":
+                apart(write_recording, folder, arguments.clips, size)
+                apart(cut, folder)
+            else:
+                write_list(folder, size)
+                apart(index, folder)
+                apart(sample, folder)
+
+
+if __name__ == "__main__":
+    main()
