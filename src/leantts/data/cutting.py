@@ -88,7 +88,8 @@ def _grouped(phrases: Sequence[Span]) -> Iterator[Span]:
     """Each clip ends at the longest pause within reach, which is most often a sentence's end."""
     first = 0
     while first < len(phrases):
-        start, choices = phrases[first][0], []
+        start = phrases[first][0]
+        choices: list[tuple[bool, bool, int, int]] = []
         for last in range(first, len(phrases)):
             end = phrases[last][1]
             if choices and end - start > _LONGEST:

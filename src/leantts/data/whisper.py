@@ -30,11 +30,12 @@ def load_whisper(name: str, language: str) -> tuple[Any, Any]:
     with quiet():
         try:
             processor = transformers.WhisperProcessor.from_pretrained(folder)
-            network, report = transformers.WhisperForConditionalGeneration.from_pretrained(
+            loaded: Any = transformers.WhisperForConditionalGeneration.from_pretrained(
                 folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
             )
         except (OSError, ValueError, TypeError) as error:
             raise LeanTTSError(f"Cannot load {name} as Whisper. {cure}") from error
+    network, report = loaded
     languages = getattr(network.generation_config, "lang_to_id", None)
     if report["missing_keys"] or not languages:
         raise LeanTTSError(f"{name} is not a multilingual Whisper. {cure}")
