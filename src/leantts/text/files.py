@@ -11,6 +11,7 @@ from leantts.errors import LeanTTSError
 logger = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 2**30
+_MAX_SETTINGS_BYTES = 2**20
 
 # What Windows saves as "ANSI". Statistical detectors misread short files ("£5" as "μ5"),
 # whereas the language of the text decides this.
@@ -35,7 +36,10 @@ def read_text(path: Path, language: str, max_bytes: int = MAX_FILE_BYTES) -> str
     """The text of a Unicode or Windows file, composed (NFC), with "\\n" ending its lines."""
     try:
         if path.stat().st_size > max_bytes:
-            raise LeanTTSError(f"{path} is larger than {max_bytes >> 20:,} MiB. Give it in parts.")
+            raise LeanTTSError(
+                f"{path} is larger than {max_bytes >> 20:,} MiB. Check that it is the right file, "
+                "or give it in parts."
+            )
         content = path.read_bytes()
     except OSError as error:
         raise LeanTTSError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -53,6 +57,16 @@ def read_text(path: Path, language: str, max_bytes: int = MAX_FILE_BYTES) -> str
     # Files that were joined keep their byte-order marks; DOS tools end a file with Ctrl-Z.
     text = re.sub("[\ufeff\x1a]", "", text)
     return unicodedata.normalize("NFC", re.sub(r"\r+\n|\r", "\n", text))
+
+
+def read_settings_text(path: Path) -> str:
+    """A config file without what pasting it from a page adds. Lines keep their numbers."""
+    text = read_text(path, "en", _MAX_SETTINGS_BYTES)
+    text = re.sub(r"(?m)^```\w*[ \t]*$", "", text).replace("\u00a0", " ")
+    # Mixed with spaces, a tab's depth would be a guess, and the parser's refusal stands.
+    if not re.search(r"(?m)^\t* +[^\s#-]", text):
+        text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
+    return text
 
 
 def _code_page(language: str) -> str:
