@@ -15,6 +15,7 @@ from leantts.config import describe
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.architecture import Architecture, DecoderSizes
 from leantts.models.styletts2.support_sizes import MEL_BANDS, SupportSizes
+from leantts.text.files import read_settings_text
 
 # Our names, and the original's under `model_params`.
 ARCHITECTURE_KEYS = {
@@ -75,9 +76,7 @@ _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 def read_original_config(path: str | Path) -> dict[str, Any]:
     """The content of a YAML file. Numbers like 1e-4, which PyYAML takes for text, are floats."""
     try:
-        config = _with_numbers(yaml.safe_load(Path(path).read_bytes()))
-    except OSError as error:
-        raise LeanTTSError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        config = _with_numbers(yaml.safe_load(read_settings_text(Path(path))))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         cause = " ".join(str(error).split())
         raise LeanTTSError(f"{path} is not plain YAML ({cause}). Mend it there.") from error
