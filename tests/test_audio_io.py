@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from leantts.audio.io import check_writable, read_audio, resample, write_audio
+from leantts.audio.io import check_writable, read_audio, resample, write_audio, write_blocks
 from leantts.errors import LeanTTSError
 
 
@@ -47,6 +47,17 @@ def test_what_is_written_reads_back(tmp_path, suffix):
     assert len(samples) / rate == pytest.approx(3, abs=0.1)
     assert pitch(samples, rate) == pytest.approx(440, abs=2)
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_blocks_are_written_as_they_come_and_give_the_same_file(tmp_path):
+    def blocks():
+        for second in range(3):
+            assert sum(path.stat().st_size for path in tmp_path.iterdir()) >= second * 48000
+            yield tone(24000), 24000
+
+    assert write_blocks(tmp_path / "parts.wav", blocks()) == 3
+    write_audio(tmp_path / "whole.wav", np.tile(tone(24000), 3), 24000)
+    assert (tmp_path / "parts.wav").read_bytes() == (tmp_path / "whole.wav").read_bytes()
 
 
 def test_samples_past_full_scale_clip_and_do_not_wrap(tmp_path):

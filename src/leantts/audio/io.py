@@ -3,7 +3,7 @@
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -32,6 +32,8 @@ _WRITTEN_FORMATS = {
     ".opus": ("OGG", "OPUS"),
 }
 _BLOCK_FRAMES = 1 << 16
+# Its header counts bytes in 32 bits.
+_MOST_WAV_FRAMES = 2**31 - 64
 # Headers of lossy formats only estimate the length.
 _LEAST_SHARE_OF_DECLARED = 0.95
 # A program that writes to a pipe cannot know the size, and declares about 2 or 4 GiB.
@@ -174,20 +176,32 @@ def check_writable(path: str | Path) -> None:
 
 def write_audio(path: str | Path, samples: np.ndarray, rate: int) -> None:
     """Write the format that the suffix names, clipped to full scale. Makes missing folders."""
+    write_blocks(path, [(samples, rate)])
+
+
+def write_blocks(path: str | Path, blocks: Iterable[Block]) -> float:
+    """`write_audio`, a block at a time. There must be one. Returns the length in seconds."""
     path = Path(path)
     check_writable(path)
     container, encoding = _WRITTEN_FORMATS[path.suffix.lower()]
-    samples = np.clip(samples, -1, 1)
+    blocks = iter(blocks)
+    first, rate = next(blocks)
+    frames = 0
     try:
         with (
             atomic_file(path) as draft,
             soundfile.SoundFile(draft, "w", rate, 1, encoding, format=container) as sound,
         ):
-            # The Vorbis encoder puts each write on the stack, and crashes on a long one.
-            for start in range(0, len(samples), _BLOCK_FRAMES):
-                sound.write(samples[start : start + _BLOCK_FRAMES])
+            for samples, _ in chain([(first, rate)], blocks):
+                frames += len(samples)
+                if container == "WAV" and frames > _MOST_WAV_FRAMES:
+                    raise LeanTTSError(f"That is too long for a WAV file. End {path} with .flac.")
+                # The Vorbis encoder puts each write on the stack, and crashes on a long one.
+                for start in range(0, len(samples), _BLOCK_FRAMES):
+                    sound.write(np.clip(samples[start : start + _BLOCK_FRAMES], -1, 1))
     except (OSError, soundfile.LibsndfileError) as error:
         raise _cannot_write(path, error) from error
+    return frames / rate
 
 
 def _cannot_write(path: Path, error: OSError | soundfile.LibsndfileError) -> LeanTTSError:

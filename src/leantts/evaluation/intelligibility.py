@@ -48,13 +48,13 @@ def word_error_rate(references: Sequence[str], hypotheses: Sequence[str], langua
     Both sides pass through Whisper's normaliser, so case and punctuation are no errors; nor, in
     English, are British spellings, contractions or numbers written as digits.
     """
-    normalise = _normaliser(language_code(language))
+    normalise = normaliser(language_code(language))
     return float(
         require("jiwer").wer([normalise(r) for r in references], [normalise(h) for h in hypotheses])
     )
 
 
-def _normaliser(code: str) -> Callable[[str], str]:
+def normaliser(code: str) -> Callable[[str], str]:
     normalisers = require("transformers.models.whisper.english_normalizer")
     if code == "en":
         spellings = json.loads(download(DEFAULT_WHISPER, "normalizer.json").read_bytes())

@@ -4,7 +4,11 @@ import math
 import re
 from collections.abc import Iterator
 
+from leantts.errors import LeanTTSError
 from leantts.text.abbreviations import only_abbreviates
+
+# About eighteen hours of speech.
+MAX_SPOKEN_CHARACTERS = 1_000_000
 
 _CLOSERS = "\"'”’»)\\]"
 # StyleTTS 2's phonemes have a space before each mark, closing quotes included.
@@ -21,6 +25,14 @@ _CUTS = (
     re.compile(r" (?=(?:and|but|or|because|which|while|when|that) )"),
     re.compile(r" (?![,.;:!?])"),
 )
+
+
+def require_speakable(text: str) -> None:
+    if len(text) > MAX_SPOKEN_CHARACTERS:
+        raise LeanTTSError(
+            f"The text has {len(text):,} characters, and the limit is {MAX_SPOKEN_CHARACTERS:,}. "
+            "Speak it in parts."
+        )
 
 
 def split_text(text: str, max_characters: int = 300) -> list[str]:
