@@ -3,12 +3,17 @@
 import hashlib
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, model_validator
 
+from leantts.audio.slaney import MelSettings
 from leantts.config import Settings
 from leantts.models.styletts2.architecture import Architecture
 from leantts.models.styletts2.diffusion import DEFAULT_SIGMA_DATA
 from leantts.models.styletts2.support_sizes import SupportSizes
+from leantts.models.tacotron2.sizes import TacotronSizes
+from leantts.models.waveglow.sizes import WaveGlowSizes
+from leantts.text.cleaners import Cleaner
+from leantts.text.spelling import TACOTRON_SYMBOLS
 
 KOKORO_NAME = "kokoro"
 Habits = Literal["single-speaker", "multi-speaker"]
@@ -96,6 +101,59 @@ class Card(Settings):
 
     def trained_on(self, text: str) -> bool:
         return text_digest(text) in self.trained_texts
+
+
+class Family(Settings):
+    """The part of any card that says how to read the rest. Version 1 knew one family."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    format: Literal["leantts-model"] = "leantts-model"
+    version: int = 2
+    family: Literal["styletts2", "waveglow", "tacotron2"] = "styletts2"
+
+
+class WaveGlowCard(Family):
+    model_config = ConfigDict(extra="forbid")
+
+    family: Literal["waveglow"] = "waveglow"
+    base: Base
+    architecture: WaveGlowSizes
+    audio: MelSettings = MelSettings()
+
+    @model_validator(mode="after")
+    def _hop_fits(self) -> Self:
+        sizes, hop = self.architecture, self.audio.hop
+        if hop % sizes.group or hop > sizes.upsampler_kernel:
+            raise ValueError(
+                f"a hop of {hop} must be a multiple of the group ({sizes.group}), and no longer "
+                f"than the upsampler's kernel ({sizes.upsampler_kernel})"
+            )
+        return self
+
+
+class Spelling(Settings):
+    language: str = "en-us"
+    cleaner: Cleaner = "english_cleaners"
+    symbols: tuple[str, ...] = Field(default=TACOTRON_SYMBOLS, min_length=1)
+
+
+class Stopping(Settings):
+    """A sentence ends once the chance of a stop is over `threshold`, or after `most_frames`."""
+
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    most_frames: int = Field(default=1000, ge=1, le=20000)
+
+
+class TacotronCard(Family):
+    model_config = ConfigDict(extra="forbid")
+
+    family: Literal["tacotron2"] = "tacotron2"
+    base: Base
+    architecture: TacotronSizes
+    text: Spelling = Spelling()
+    audio: MelSettings = MelSettings()
+    stopping: Stopping = Stopping()
 
 
 def text_digest(text: str) -> str:

@@ -3,14 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, TypeVar
 
 from torch import Tensor, nn
 
-from leantts.catalog.card import Card
+from leantts.catalog.card import Card, Family, TacotronCard, WaveGlowCard
 from leantts.convert.keys import require_same_tensors
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.model import StyleTTS2
 from leantts.models.styletts2.support import SUPPORT_MODULES, Support
+from leantts.models.tacotron2.model import Tacotron2
+from leantts.models.waveglow.model import WaveGlow
 from leantts.runtime.device import without_weights
 from leantts.store.atomic import atomic_folder
 from leantts.store.documents import read_document, read_tensors, write_document, write_tensors
@@ -25,6 +28,31 @@ class Model:
     card: Card
     network: StyleTTS2
     support: Support | None = None
+    family: ClassVar = "StyleTTS 2"
+
+
+@dataclass(frozen=True)
+class WaveGlowModel:
+    card: WaveGlowCard
+    network: WaveGlow
+    family: ClassVar = "WaveGlow"
+
+
+@dataclass(frozen=True)
+class TacotronModel:
+    card: TacotronCard
+    network: Tacotron2
+    family: ClassVar = "Tacotron 2"
+
+
+AnyModel = Model | WaveGlowModel | TacotronModel
+M = TypeVar("M", Model, WaveGlowModel, TacotronModel)
+
+
+def require_family(model: AnyModel, kind: type[M], name: object) -> M:
+    if not isinstance(model, kind):
+        raise LeanTTSError(f"{name} is a {model.family} model. Give a {kind.family} model here.")
+    return model
 
 
 def require_unused(folder: Path) -> None:
@@ -36,16 +64,44 @@ def require_unused(folder: Path) -> None:
         raise LeanTTSError(f"{nearest} is not a folder, so {folder} cannot be made. Give another.")
 
 
-def save_model(model: Model, folder: Path) -> None:
+def save_model(model: AnyModel, folder: Path) -> None:
     with atomic_folder(folder) as draft:
         write_tensors(draft / WEIGHTS_FILE, model.network.state_dict())
-        if model.support is not None:
+        if isinstance(model, Model) and model.support is not None:
             write_tensors(draft / SUPPORT_FILE, model.support.state_dict())
         write_document(draft / CARD_FILE, model.card)
 
 
 def read_model(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> Model:
+    """`read_any`, for where only a StyleTTS 2 will do."""
+    return require_family(read_any(folder, wanted), Model, folder)
+
+
+def read_any(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> AnyModel:
     """The model in `folder`, on the CPU and in eval mode, with its `wanted` support modules."""
+    family = read_document(folder / CARD_FILE, Family).family
+    if family == "styletts2":
+        return _read_styletts2(folder, wanted)
+    model: WaveGlowModel | TacotronModel
+    with without_weights():
+        if family == "waveglow":
+            model = blank_waveglow(read_document(folder / CARD_FILE, WaveGlowCard))
+        else:
+            model = blank_tacotron(read_document(folder / CARD_FILE, TacotronCard))
+    _fill(model.network, read_tensors(folder / WEIGHTS_FILE), folder / WEIGHTS_FILE)
+    return model
+
+
+def blank_waveglow(card: WaveGlowCard) -> WaveGlowModel:
+    return WaveGlowModel(card, WaveGlow(card.architecture, card.audio))
+
+
+def blank_tacotron(card: TacotronCard) -> TacotronModel:
+    network = Tacotron2(card.architecture, len(card.text.symbols), card.audio.bands)
+    return TacotronModel(card, network)
+
+
+def _read_styletts2(folder: Path, wanted: Collection[str]) -> Model:
     card = read_document(folder / CARD_FILE, Card)
     with without_weights():
         network = StyleTTS2(card.architecture)

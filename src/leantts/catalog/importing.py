@@ -1,4 +1,4 @@
-"""From a file of Kokoro or of the original StyleTTS 2 to a model."""
+"""From a file of Kokoro, StyleTTS 2, WaveGlow or Tacotron 2 to a model."""
 
 import logging
 from collections.abc import Collection
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from leantts.catalog.card import Base
 from leantts.catalog.converted import open_converted, stamp
-from leantts.catalog.folder import Model, require_unused, save_model
+from leantts.catalog.folder import AnyModel, Model, require_family, require_unused, save_model
 from leantts.catalog.kokoro import built_in_voices, convert_kokoro, kokoro_from_tensors
+from leantts.catalog.nvidia import from_nvidia
 from leantts.catalog.original import from_original, yaml_files_beside
 from leantts.convert.checkpoint import flatten_modules, read_torch_file
 from leantts.errors import LeanTTSError
@@ -16,12 +17,14 @@ from leantts.models.styletts2.support import SUPPORT_MODULES
 logger = logging.getLogger(__name__)
 
 
-def convert_file(path: Path, config: Path | None = None, base: Base | None = None) -> Model:
+def convert_file(path: Path, config: Path | None = None, base: Base | None = None) -> AnyModel:
     """`base` is for a checkpoint whose descent is known."""
     if path.suffix.lower() == ".onnx":
         model = convert_kokoro(path)
     else:
         checkpoint = read_torch_file(path)
+        if nvidia := from_nvidia(checkpoint, path, config):
+            return nvidia
         tensors = flatten_modules(checkpoint, str(path))
         if any(key.partition(".")[0] in SUPPORT_MODULES for key in tensors):
             return from_original(checkpoint, path, config, base)
@@ -34,16 +37,23 @@ def convert_file(path: Path, config: Path | None = None, base: Base | None = Non
 def open_file(
     path: Path, wanted: Collection[str], config: Path | None = None, base: Base | None = None
 ) -> Model:
+    """`open_any_file`, for where only a StyleTTS 2 will do."""
+    return require_family(open_any_file(path, wanted, config, base), Model, path)
+
+
+def open_any_file(
+    path: Path, wanted: Collection[str], config: Path | None = None, base: Base | None = None
+) -> AnyModel:
     """`convert_file`, through the cache."""
     configs = [config] if config else yaml_files_beside(path)
     inputs = [stamp(each) for each in configs], base, built_in_voices()
     return open_converted(path, "file", inputs, lambda: convert_file(path, config, base), wanted)
 
 
-def import_model(path: Path, out: Path, config: Path | None = None) -> Model:
+def import_model(path: Path, out: Path, config: Path | None = None) -> AnyModel:
     """Write the model in the file `path` to the new model folder `out`."""
     if not path.is_file():
-        raise LeanTTSError(f"There is no file {path}. Give a .pth checkpoint, or Kokoro's .onnx.")
+        raise LeanTTSError(f"There is no file {path}. Give a checkpoint, or Kokoro's .onnx.")
     require_unused(out)
     model = convert_file(path, config)
     save_model(model, out)

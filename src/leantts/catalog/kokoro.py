@@ -10,7 +10,7 @@ from torch import Tensor
 
 from leantts.catalog.card import KOKORO_NAME, Base, Card, TextSettings
 from leantts.catalog.converted import open_converted
-from leantts.catalog.folder import Model
+from leantts.catalog.folder import Model, require_family
 from leantts.convert.checkpoint import flatten_modules, import_speaking_modules, read_torch_file
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.architecture import ISTFTNET
@@ -65,4 +65,5 @@ def convert_kokoro(path: Path) -> Model:
 
 
 def open_kokoro(path: Path) -> Model:
-    return open_converted(path, KOKORO_NAME, built_in_voices(), lambda: convert_kokoro(path), ())
+    model = open_converted(path, KOKORO_NAME, built_in_voices(), lambda: convert_kokoro(path), ())
+    return require_family(model, Model, path)

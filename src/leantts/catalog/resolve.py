@@ -4,9 +4,17 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from leantts.catalog.card import Card
-from leantts.catalog.folder import CARD_FILE, SUPPORT_FILE, WEIGHTS_FILE, Model, read_model
-from leantts.catalog.importing import open_file
+from leantts.catalog.card import Card, Family
+from leantts.catalog.folder import (
+    CARD_FILE,
+    SUPPORT_FILE,
+    WEIGHTS_FILE,
+    AnyModel,
+    Model,
+    read_any,
+    require_family,
+)
+from leantts.catalog.importing import open_any_file
 from leantts.catalog.kokoro import HUB_FILES, ONNX_REPO, open_kokoro
 from leantts.catalog.published import PUBLISHED
 from leantts.errors import LeanTTSError
@@ -21,6 +29,11 @@ _FILE_SUFFIXES = (".onnx", ".pth", ".pt", ".safetensors", ".json")
 
 
 def open_model(name: str | Path, wanted: Collection[str] = SUPPORT_MODULES) -> Model:
+    """`open_any`, for where only a StyleTTS 2 will do."""
+    return require_family(open_any(name, wanted), Model, name)
+
+
+def open_any(name: str | Path, wanted: Collection[str] = SUPPORT_MODULES) -> AnyModel:
     """Open a published model, a model or run folder, a foreign checkpoint or a hub id.
 
     Of its support modules, only the `wanted` ones are loaded.
@@ -34,14 +47,14 @@ def open_model(name: str | Path, wanted: Collection[str] = SUPPORT_MODULES) -> M
         if name in (published.base.name, published.repo):
             config = download(published.repo, published.config)
             checkpoint = download(published.repo, published.checkpoint)
-            return open_file(checkpoint, wanted, config, published.base)
+            return open_any_file(checkpoint, wanted, config, published.base)
     path = Path(name).expanduser()
     if path.is_dir():
-        return read_model(_model_folder(path), wanted)
+        return read_any(_model_folder(path), wanted)
     if path.is_file():
         if path.name in (CARD_FILE, WEIGHTS_FILE, SUPPORT_FILE):
-            return read_model(path.parent, wanted)
-        return open_file(path, wanted)
+            return read_any(path.parent, wanted)
+        return open_any_file(path, wanted)
     if isinstance(name, str) and _could_be_hub_id(name):
         try:
             return _from_hub(name, wanted)
@@ -53,11 +66,13 @@ def open_model(name: str | Path, wanted: Collection[str] = SUPPORT_MODULES) -> M
     )
 
 
-def _from_hub(repo: str, wanted: Collection[str]) -> Model:
-    support = read_document(download(repo, CARD_FILE), Card).support
+def _from_hub(repo: str, wanted: Collection[str]) -> AnyModel:
+    card = download(repo, CARD_FILE)
+    is_styletts2 = read_document(card, Family).family == "styletts2"
+    support = read_document(card, Card).support if is_styletts2 else None
     if support and set(support.modules) & set(wanted):
         download(repo, SUPPORT_FILE)
-    return read_model(download(repo, WEIGHTS_FILE).parent, wanted)
+    return read_any(download(repo, WEIGHTS_FILE).parent, wanted)
 
 
 def _could_be_hub_id(name: str) -> bool:

@@ -10,16 +10,25 @@ from leantts.errors import LeanTTSError
 
 
 def import_(
-    file: Annotated[Path, Argument(help="A StyleTTS 2 checkpoint, or Kokoro's .onnx or .pth.")],
+    file: Annotated[
+        Path, Argument(help="A checkpoint of StyleTTS 2, Kokoro, WaveGlow or Tacotron 2.")
+    ],
     out: Annotated[Path, Option("--out", "-o", help="The model folder to create.")],
     config: Annotated[
-        Path | None, Option(help="The checkpoint's YAML file. Default: the one beside it.")
+        Path | None,
+        Option(help="StyleTTS 2's YAML file (default: the one beside it), or NVIDIA's JSON."),
     ] = None,
 ) -> None:
     """Turn another project's file into a model folder."""
+    from leantts.catalog.folder import Model
     from leantts.catalog.importing import import_model
 
-    card = import_model(file.expanduser(), out.expanduser(), config).card
+    model = import_model(file.expanduser(), out.expanduser(), config)
+    if not isinstance(model, Model):
+        mel = model.card.audio
+        print(f"Wrote {out}: {model.family}, {mel.sample_rate} Hz, {mel.bands} mel bands.")
+        return
+    card = model.card
     facts = [card.architecture.decoder.kind, f"{card.architecture.symbols} symbols"]
     if card.support is None:
         facts.insert(0, "Kokoro")

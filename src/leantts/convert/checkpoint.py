@@ -56,7 +56,9 @@ def flatten_modules(checkpoint: object, origin: str) -> dict[str, Tensor]:
         isinstance(state, Mapping) and all(isinstance(value, Tensor) for value in state.values())
         for state in modules.values()
     ):
-        raise LeanTTSError(f"{origin} is not a StyleTTS 2 or Kokoro checkpoint.")
+        raise LeanTTSError(
+            f"{origin} is not a StyleTTS 2 or Kokoro checkpoint, nor a WaveGlow or a Tacotron 2."
+        )
     tensors = {
         f"{module}.{key.removeprefix('module.')}": tensor
         for module, state in modules.items()

@@ -3,6 +3,7 @@
 The original's published files hold more than `weights_only` accepts. A scheduler's state, for
 one, has a bound method, which brings getattr, the scheduler and its optimiser along. Allowing
 those names to torch is not enough, since its reader cannot follow their cycle of references.
+WaveGlow's files hold the model itself, as objects of its classes.
 
 This module is a `pickle_module` for `torch.load`. It imports and calls nothing that a file names.
 """
@@ -21,6 +22,8 @@ _PASSED_OVER = {
     *("numpy.dtype", "numpy.ndarray", "_codecs.encode"),
     *("numpy.core.multiarray.scalar", "numpy.core.multiarray._reconstruct"),
     *("numpy._core.multiarray.scalar", "numpy._core.multiarray._reconstruct"),
+    "torch.nn.utils.weight_norm.WeightNorm",
+    "torch.nn.backends.thnn._get_thnn_function_backend",
 }
 _BUILDERS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": OrderedDict,
@@ -28,6 +31,14 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "collections.Counter": lambda *_: {},
     "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+    "torch.nn.parameter.Parameter": lambda tensor, *_: tensor,
+    "builtins.set": set,
+    "__builtin__.set": set,
+}
+_MODULES = {
+    *("glow.WaveGlow", "glow.WN", "glow.Invertible1x1Conv", "glow_old.WaveGlow", "glow_old.WN"),
+    *("torch.nn.modules.conv.Conv1d", "torch.nn.modules.conv.ConvTranspose1d"),
+    "torch.nn.modules.container.ModuleList",
 }
 
 
@@ -41,9 +52,21 @@ class _Inert:
         pass
 
 
-class Unpickler(pickle.Unpickler):
+class PickledModule:
+    """Takes the place of a module: the `name` of its class, and its attributes as plain `state`."""
+
+    name: str
+    state: Any = None
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+
+class _NameGuard(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"
+        if path in _MODULES:
+            return type(name, (PickledModule,), {"name": path})
         if path in _PASSED_OVER:
             return _Inert
         if path not in _BUILDERS:
@@ -52,6 +75,19 @@ class Unpickler(pickle.Unpickler):
         return lambda *arguments: _BUILDERS[path](*arguments)
 
 
+class Unpickler(_NameGuard):
+    def load(self) -> Any:
+        load_storage = self.persistent_load
+
+        def load_reference(reference: Any) -> Any:
+            # The older format stores a module's class with its source text. torch would compare
+            # that with the stand-in's, and warn.
+            return reference[1] if reference[0] == "module" else load_storage(reference)
+
+        self.persistent_load = load_reference  # type: ignore[method-assign]
+        return super().load()
+
+
 def load(file: IO[bytes], **options: Any) -> Any:
     """torch reads the header of its older format with this."""
-    return Unpickler(file, **options).load()
+    return _NameGuard(file, **options).load()

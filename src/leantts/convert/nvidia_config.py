@@ -1,0 +1,65 @@
+"""WaveGlow's config.json, and Tacotron 2's settings written as JSON."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from leantts.audio.slaney import MelSettings
+from leantts.config import Settings
+from leantts.errors import LeanTTSError
+from leantts.text.files import read_text
+
+S = TypeVar("S", bound=Settings)
+
+MEL_KEYS = {
+    "sampling_rate": "sample_rate",
+    "filter_length": "fft",
+    "hop_length": "hop",
+    "win_length": "window",
+    "n_mel_channels": "bands",
+    "mel_fmin": "low_hz",
+    "mel_fmax": "high_hz",
+}
+_MOST_BYTES = 1_000_000
+
+
+def read_nvidia_config(path: Path) -> dict[str, Any]:
+    """Its values by key. No key occurs in two sections, so the sections are dissolved."""
+    if path.is_file() and path.stat().st_size > _MOST_BYTES:
+        raise LeanTTSError(f"{path} is too large for a config. Give the JSON file.")
+    try:
+        content = json.loads(read_text(path, "en"))
+    except (ValueError, RecursionError) as error:
+        raise LeanTTSError(f"{path} is not JSON ({error}). Mend it there.") from error
+    if not isinstance(content, dict):
+        raise LeanTTSError(f"{path} holds no settings. Give a file like WaveGlow's config.json.")
+    return _dissolved(content)
+
+
+def _dissolved(section: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in section.items():
+        values |= _dissolved(value) if isinstance(value, dict) else {key: value}
+    return values
+
+
+def settings_from(
+    config: Mapping[str, Any], keys: Mapping[str, str], kind: type[S], origin: object
+) -> S:
+    """`keys` maps NVIDIA's names to the fields of `kind`. Mistakes are told in NVIDIA's names."""
+    try:
+        return kind(**{field: config[key] for key, field in keys.items() if key in config})
+    except ValidationError as error:
+        problem, theirs = error.errors()[0], {field: key for key, field in keys.items()}
+        place = "".join(f"{theirs[str(field)]}: " for field in problem["loc"][:1])
+        raise LeanTTSError(f"Cannot use {origin}. {place}{problem['msg']}.") from error
+
+
+def mel_from(config: Mapping[str, Any], origin: object) -> MelSettings:
+    # To librosa, which the originals call, no upper edge means half the sample rate.
+    if config.get("mel_fmax", 0) is None and isinstance(config.get("sampling_rate"), int):
+        config = {**config, "mel_fmax": config["sampling_rate"] / 2}
+    return settings_from(config, MEL_KEYS, MelSettings, origin)
