@@ -19,6 +19,7 @@ def say(
     text: Annotated[str | None, Argument(help="What to say.")] = None,
     file: Annotated[Path | None, Option(help="A text file to read out.")] = None,
     model: Annotated[str, Option(help=MODELS)] = "kokoro",
+    vocoder: Annotated[str | None, Option(help="The WaveGlow for a Tacotron 2 model.")] = None,
     voice: Annotated[str | None, Option(help="A name, a file, or a blend: a:2,b:1.")] = None,
     like: Annotated[
         Path | None, Option(help="A recording to take the voice from, with its speaker's consent.")
@@ -51,7 +52,7 @@ def say(
 
     from leantts.synthesis.speaker import load
 
-    speaker = load(model, device=device)
+    speaker = load(model, vocoder=vocoder, device=device)
     speech = speaker.say(
         words,
         voice=voice,

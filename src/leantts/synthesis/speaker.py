@@ -13,7 +13,7 @@ from torch import Tensor
 from leantts.audio.io import write_audio
 from leantts.audio.shaping import fade_ends
 from leantts.catalog.folder import Model
-from leantts.catalog.resolve import DEFAULT_MODEL, open_model
+from leantts.catalog.resolve import DEFAULT_MODEL, open_any
 from leantts.catalog.voices import Voice
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.inference import Delivery, with_boundary
@@ -195,7 +195,17 @@ class Speaker:
         return Speech(fade_ends(wave.cpu().numpy(), rate), rate)
 
 
-def load(model: str | Path = DEFAULT_MODEL, *, device: str = "auto") -> Speaker:
-    """Load a run or model folder, a checkpoint, a hub id, or a published model by name."""
+def load(
+    model: str | Path = DEFAULT_MODEL, *, vocoder: str | Path | None = None, device: str = "auto"
+) -> Speaker:
+    """Load a run or model folder, a checkpoint, a hub id, or a published model by name.
+
+    A Tacotron 2 needs a WaveGlow as its `vocoder`.
+    """
     chosen = choose_device(device)
-    return Speaker(open_model(model, STYLE_MODULES), chosen)
+    opened = open_any(model, STYLE_MODULES)
+    if vocoder is not None or not isinstance(opened, Model):
+        from leantts.synthesis.tacotron import load_pair  # It builds on this module.
+
+        return load_pair(opened, model, vocoder, chosen)
+    return Speaker(opened, chosen)
