@@ -38,9 +38,9 @@ def test_waveglow_and_tacotron_mel_matches(kit):
 
 
 @covers("wg_z", "wg_log_*", "wg_loss*", "wg_grad_*")
-@pytest.mark.parametrize("inverted", [False, True], ids=["stored", "inverted"])
-def test_waveglow_training_pass_and_gradients_match(kit, network, inverted):
-    run = Inversion(network) if inverted else network
+def test_waveglow_training_pass_and_gradients_match(kit, network):
+    # The harder way. test_waveglow_inversion.py holds the stored pass to the same gradients.
+    run = Inversion(network)
     latent = run(kit["wg_mel"], kit["wg_pcm"])
     kit.check("wg_z", latent.noise)
     kit.check("wg_log_s_sums", latent.log_scales.sum(0))
@@ -56,8 +56,7 @@ def test_waveglow_training_pass_and_gradients_match(kit, network, inverted):
     kit.check_gradients(
         "wg_grad", {name: torch.cat([ours.pop(k) for k in keys]) for name, keys in fused.items()}
     )
-    if inverted:
-        assert 0 < run.drift < 1e-5
+    assert 0 < run.drift < 1e-5
 
 
 @covers("wg_infer_audio")

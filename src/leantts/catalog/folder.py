@@ -82,21 +82,19 @@ def read_any(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> AnyMode
     family = read_document(folder / CARD_FILE, Family).family
     if family == "styletts2":
         return _read_styletts2(folder, wanted)
-    model: WaveGlowModel | TacotronModel
     with without_weights():
         if family == "waveglow":
-            model = blank_waveglow(read_document(folder / CARD_FILE, WaveGlowCard))
+            model = blank_model(read_document(folder / CARD_FILE, WaveGlowCard))
         else:
-            model = blank_tacotron(read_document(folder / CARD_FILE, TacotronCard))
+            model = blank_model(read_document(folder / CARD_FILE, TacotronCard))
     _fill(model.network, read_tensors(folder / WEIGHTS_FILE), folder / WEIGHTS_FILE)
     return model
 
 
-def blank_waveglow(card: WaveGlowCard) -> WaveGlowModel:
-    return WaveGlowModel(card, WaveGlow(card.architecture, card.audio))
-
-
-def blank_tacotron(card: TacotronCard) -> TacotronModel:
+def blank_model(card: WaveGlowCard | TacotronCard) -> WaveGlowModel | TacotronModel:
+    """Its weights have yet to be loaded or initialised."""
+    if isinstance(card, WaveGlowCard):
+        return WaveGlowModel(card, WaveGlow(card.architecture, card.audio))
     network = Tacotron2(card.architecture, len(card.text.symbols), card.audio.bands)
     return TacotronModel(card, network)
 

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from leantts.layers.conv import NormedConv1d
 from leantts.models.waveglow.sizes import WaveGlowSizes
+from leantts.runtime.precision import in_float32, working_dtype
 
 
 class GatedLayer(nn.Module):
@@ -21,11 +22,15 @@ class GatedLayer(nn.Module):
         """The next layer's input, and this layer's skip output as the matrix `head` maps it."""
         signal, gate = (self.dilated(x) + self.conditioning(condition)).chunk(2, dim=1)
         gated = signal.tanh() * gate.sigmoid()
+        share = self._skipped(gated, head)
+        return x if self.residual is None else x + self.residual(gated), share
+
+    @in_float32
+    def _skipped(self, gated: Tensor, head: Tensor) -> Tensor:
         # The head is linear and narrow, so multiplying the two matrices first saves the wide
         # skip convolution.
         assert self.skip.bias is not None
-        share = F.conv1d(gated, (head @ self.skip.weight[..., 0])[..., None], head @ self.skip.bias)
-        return x if self.residual is None else x + self.residual(gated), share
+        return F.conv1d(gated, (head @ self.skip.weight[..., 0])[..., None], head @ self.skip.bias)
 
 
 class Coupler(nn.Module):
@@ -40,7 +45,9 @@ class Coupler(nn.Module):
 
     def forward(self, kept: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
         """The shift and the logarithm of the scale, each shaped like `kept`."""
-        x, total = self.entry(kept), self.head_bias[:, None]
+        # Samples go in and come out in fp32, since bf16 would leave them eight bits.
+        x, total = in_float32(self.entry)(kept), self.head_bias[:, None]
+        condition = condition.to(working_dtype(condition.dtype))
         for layer in self.layers:
             x, share = layer(x, condition, self.head[..., 0])
             total = total + share

@@ -1,0 +1,58 @@
+"""Batch norms that see the whole team's batch. torch's own SyncBatchNorm needs GPUs."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leantts.runtime.team import Team
+from leantts.runtime.wrapping import wrapped
+
+_ITEMS_AND_STEPS = (0, 2)
+
+
+@contextmanager
+def shared_statistics(network: nn.Module, team: Team, items: int) -> Iterator[None]:
+    """The members have `items` together, padded alike. Each must run the same passes in here."""
+    with ExitStack() as stack:
+        for norm in network.modules() if team.size > 1 else ():
+            if isinstance(norm, nn.BatchNorm1d):
+                forward = partial(_normalize, norm, team, items)
+                stack.enter_context(wrapped([norm], partial(_instead, forward)))
+        yield
+
+
+def _instead(forward: Any, _: object) -> Any:
+    return forward
+
+
+def _normalize(norm: Any, team: Team, items: int, x: Tensor) -> Tensor:
+    count = items * x.shape[2]
+    with torch.no_grad():
+        mean = team.total(x.sum(_ITEMS_AND_STEPS)) / count
+        squares = team.total((x - mean[:, None]).square_().sum(_ITEMS_AND_STEPS))
+        norm.running_mean.lerp_(mean, norm.momentum)
+        norm.running_var.lerp_(squares / (count - 1), norm.momentum)
+        norm.num_batches_tracked += 1
+        scale = (squares / count + norm.eps).rsqrt()
+    standard = _Standardize.apply(x, mean[:, None], scale[:, None], team, count)
+    return torch.addcmul(norm.bias[:, None], standard, norm.weight[:, None])
+
+
+class _Standardize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mean: Tensor, scale: Tensor, team: Team, count: int) -> Tensor:
+        standard = (x - mean).mul_(scale)
+        ctx.team, ctx.count = team, count
+        ctx.save_for_backward(standard, scale)
+        return standard
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        standard, scale = ctx.saved_tensors
+        sums = torch.stack([grad.sum(_ITEMS_AND_STEPS), (grad * standard).sum(_ITEMS_AND_STEPS)])
+        level, slope = ctx.team.total(sums)[..., None] / ctx.count
+        return (grad - level).addcmul_(standard, -slope).mul_(scale), None, None, None, None
