@@ -30,7 +30,7 @@ def plan(
         Path | None, Argument(help="Recordings. Default: utterances of 7 s and 120 tokens.")
     ] = None,
     arch: Annotated[
-        str | None, Option(help="Sizes without weights: libritts, ljspeech, kokoro or tiny.")
+        str | None, Option(help="Sizes without weights: those of train, or kokoro.")
     ] = None,
     base: Annotated[str | None, Option(help=MODELS)] = None,
     phase: Annotated[str | None, Option(help="One phase alone.")] = None,

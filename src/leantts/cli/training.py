@@ -79,12 +79,16 @@ def train(
         Path | None, Argument(help="Recordings, a list or a dataset. Default: the config's lists.")
     ] = None,
     recipe: Annotated[
-        str | None, Option(help="aligner, plbert, stage1, stage2, styletts2 or full.")
+        str | None,
+        Option(help="aligner, plbert, stage1, stage2, styletts2, full, waveglow or tacotron2."),
     ] = None,
     config: Annotated[
-        Path | None, Option(help="A YAML file of the original StyleTTS 2. Flags override it.")
+        Path | None, Option(help="StyleTTS 2's YAML or WaveGlow's config.json. Flags override it.")
     ] = None,
-    arch: Annotated[str | None, Option(help="A new model: ljspeech, libritts or tiny.")] = None,
+    arch: Annotated[
+        str | None,
+        Option(help="A new model: ljspeech, libritts, waveglow-256, waveglow-512 or tiny."),
+    ] = None,
     base: Annotated[str | None, Option(help="A model to go on from.")] = None,
     memory: Memory = None,
     minutes: Minutes = None,
@@ -99,7 +103,7 @@ def train(
     slm: SpeechModel = None,
     assignments: Assignments = None,
 ) -> None:
-    """Train StyleTTS 2 from nothing, or go on with a later stage."""
+    """Train a model from nothing, or go on with a later stage."""
     run = _start("train", locals())
     _announce(f"Done. The model is in {run}.")
 

@@ -19,10 +19,12 @@ from leantts.recipes.choosing import (
 from leantts.recipes.course import speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
 from leantts.recipes.launch import Launch, Task
+from leantts.recipes.nvidia import Order, is_nvidia
 from leantts.recipes.original_config.job import read_job
 from leantts.recipes.published.course import has_encoders
 from leantts.recipes.starting import start
 from leantts.recipes.wishes import Wishes
+from leantts.runtime.team import launched_size
 
 
 def finetune(
@@ -88,8 +90,9 @@ def train(
     """Train a new model of the sizes `arch`, or go on from `base`. Returns the run folder `out`.
 
     With neither, the sizes are `ljspeech` for one speaker and `libritts` for several. `config` is
-    a YAML file of the original StyleTTS 2. It stands in for `source`, `recipe` and the model, and
-    any argument that is given overrides it. The other arguments are those of `finetune`.
+    a YAML file of the original StyleTTS 2, or WaveGlow's config.json. It stands in for `source`,
+    `recipe` and the model, and any argument that is given overrides it. The other arguments are
+    those of `finetune`.
     """
     arguments = dict(locals())
     if out is None:
@@ -99,6 +102,9 @@ def train(
     require_one_model(arch, base)
 
     def make_task(launch: Launch) -> Task:
+        if is_nvidia(recipe, config):
+            order = Order(recipe, source, arch, base, language, slm, wishes)
+            return Task(*order.to_train(config, launched_size(), launch.read))
         if config is not None:
             job = read_job(
                 config,

@@ -8,13 +8,14 @@ from leantts.data.dataset import Dataset
 from leantts.errors import LeanTTSError
 from leantts.models.slm import SpeechModel
 from leantts.recipes.course import Course
+from leantts.recipes.nvidia import NVIDIA_RECIPES
 from leantts.recipes.pretraining.aligner import AlignerCourse
 from leantts.recipes.pretraining.plbert import PLBertCourse
 from leantts.recipes.published.course import LESSONS, PublishedCourse
 from leantts.recipes.quick.course import QuickCourse
 
 FINE_TUNING_RECIPES = ("quick", "voice", "full")
-TRAINING_RECIPES = ("aligner", "plbert", *LESSONS)
+TRAINING_RECIPES = ("aligner", "plbert", *LESSONS, *NVIDIA_RECIPES)
 
 
 def require_one_of(recipes: Sequence[str], recipe: str | None) -> None:

@@ -12,7 +12,7 @@ from leantts.data.dataset import Clip
 from leantts.data.sampling import speakers_in_turn
 from leantts.errors import LeanTTSError
 from leantts.progress import progress_bar, track
-from leantts.recipes.extraction import Extractor, MismatchError
+from leantts.recipes.extraction import FeatureSource, MismatchError
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Corpus:
     validation: Sequence[Example]
 
 
-def _example(clip: Clip, extractor: Extractor) -> Example | None:
+def _example(clip: Clip, extractor: FeatureSource) -> Example | None:
     try:
         return Example(clip, extractor.features_file(clip))
     except MismatchError as error:
@@ -47,7 +47,10 @@ def _example(clip: Clip, extractor: Extractor) -> Example | None:
 
 
 def recall(
-    clips: Sequence[Clip], extractor: Extractor, training: Sequence[str], validation: Sequence[str]
+    clips: Sequence[Clip],
+    extractor: FeatureSource,
+    training: Sequence[str],
+    validation: Sequence[str],
 ) -> Corpus:
     """The corpus that `gather` once chose, from its clips' ids."""
     by_id = {clip.id: clip for clip in clips}
@@ -65,7 +68,7 @@ def recall(
 
 def gather(
     clips: Sequence[Clip],
-    extractor: Extractor,
+    extractor: FeatureSource,
     *,
     held_out: Sequence[Clip] = (),
     enough: float = math.inf,

@@ -17,7 +17,7 @@ from leantts.data.dataset import DEFAULT_SPEAKER, Clip, Dataset
 from leantts.data.features import Features
 from leantts.recipes.corpus import Corpus
 from leantts.recipes.crop import SHORTEST, frames_in
-from leantts.recipes.extraction import Extractor, phonemes_of
+from leantts.recipes.extraction import FeatureSource, phonemes_of
 from leantts.recipes.learner import Learner
 from leantts.training.phase import Phase
 
@@ -48,7 +48,7 @@ class Course(ABC):
         """For `self.learner`, or for its shadow with an empty corpus."""
 
     @abstractmethod
-    def extractor(self) -> Extractor:
+    def extractor(self) -> FeatureSource:
         """Called once the learner is on its device."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -27,6 +28,14 @@ class MismatchError(LeanTTSError):
 def phonemes_of(clip: Clip, language: str, card: Card) -> str:
     spell = respell if clip.phonemized else phonemize
     return spell(clip.text, language, card.text.alphabet)
+
+
+class FeatureSource(Protocol):
+    """What a corpus is gathered with, in any family of models."""
+
+    unknown_symbols: Counter[str]
+
+    def features_file(self, clip: Clip) -> Path: ...
 
 
 class Extractor(ABC):

@@ -30,6 +30,7 @@ from leantts.recipes.corpus import Corpus
 from leantts.recipes.course import Course, Typical, speakers_of
 from leantts.recipes.equipment import NEW_TINY, named_sizes, new_model, with_support
 from leantts.recipes.fitting import Fitting, as_json, budget_of, describe, free_bytes
+from leantts.recipes.nvidia import Order, is_nvidia
 from leantts.recipes.published.course import LESSONS
 from leantts.recipes.wishes import Wishes
 from leantts.runtime.device import HOST, choose_device, without_weights
@@ -132,6 +133,8 @@ def planned_course(
     real: bool,
 ) -> Course:
     """A course that has a real one's shapes. Unless `real`, what is made up has no values."""
+    if is_nvidia(recipe):
+        return Order(recipe, source, arch, base, language, slm, wishes).to_plan(real)
     if arch is None and base is None and recipe in FINE_TUNING_RECIPES:
         base = DEFAULT_MODEL
     model = None if base is None else open_model(base)

@@ -71,7 +71,7 @@ class Engine:
         self, phase: Phase, plans: Sequence[Plan], setup: Setup, moments: Moments, rows: int
     ) -> None:
         self.plan, *self._leaner = plans
-        self.team = setup.team
+        self.team, self.precision = setup.team, setup.precision
         self.optimizer = Optimizer(
             phase.groups(), phase.weights, self.plan, moments, setup.optimizer_bits
         )
