@@ -1,0 +1,199 @@
+"""What each lever saves and costs, and what the published recipes need.
+
+    python benchmarks/levers.py [--device D] [--docs docs]
+
+It prints the tables of docs/memory.md. With --docs it also writes them into that page, with a
+plot of memory against time, which needs matplotlib. Run it on an idle machine: about a quarter of
+an hour on two CPU cores, and 12 GiB. Weights are random, and nothing is downloaded.
+"""
+
+import argparse
+import platform
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+import torch
+
+import leantts
+from leantts.config import GIB
+from leantts.planner.footprint import Target
+from leantts.planner.measuring import measure
+from leantts.recipes.corpus import Corpus
+from leantts.recipes.fitting import Fitting
+from leantts.recipes.planning import planned_course
+from leantts.recipes.wishes import Wishes
+from leantts.runtime.device import choose_device
+from leantts.runtime.memory import peak_bytes
+from leantts.runtime.plan import Plan
+from leantts.runtime.precision import is_native
+from leantts.training.engine import Setup
+
+# Recipe, sizes, batch, device and budget.
+PUBLISHED = [
+    ("full", "libritts", 8, "cpu", "5.5GiB"),
+    ("stage1", "ljspeech", 16, "cpu", "5.5GiB"),
+    ("stage2", "ljspeech", 16, "cpu", "5.5GiB"),
+    ("full", "libritts", 8, "cuda", "3.75GiB"),
+]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    tensors: float
+    predicted_tensors: float
+    process: float
+    predicted_process: float
+    seconds: float
+
+
+def published_table() -> str:
+    lines = [
+        "| Recipe, 5 s crop | Device | `--memory` | Fits | Tensors at leanest | Peak as planned |",
+        "| --- | --- | --- | --- | --- | --- |",
+    ]
+    for recipe, arch, batch, device, memory in PUBLISHED:
+        options = {"batch": batch, "crop": 5, "device": device, "memory": memory}
+        result = leantts.plan(recipe=recipe, arch=arch, **options)
+        least = max(phase["min_tensor_bytes"] for phase in result["phases"])
+        peak = max(phase["tensor_bytes"] + phase["margin_bytes"] for phase in result["phases"])
+        lines.append(
+            f"| `{recipe}`, `{arch}`, batch {batch} | {'GPU' if device == 'cuda' else 'CPU'} | "
+            f"{memory} | {'yes' if result['fits'] else 'no'} | {least / GIB:.2f} GiB | "
+            f"{peak / GIB:.2f} GiB |"
+        )
+    return "\n".join(lines)
+
+
+def cases(phase, setup: Setup, target: Target):
+    """Each lever alone on the plain plan, and then together."""
+    plain = Plan.plain(phase.batch_size)
+    yield "Plain", plain, setup
+    levers = {
+        "Fused AdaIN and Snake": {"fused": True},
+        "Critics one at a time": {"critics_apart": True},
+        "No first moment where its beta is 0": {"spare_first_moment": True},
+        "Micro-batches of one": {"micro_batch": 1},
+        **{f"Recompute {kind}": {"recompute": (kind,)} for kind in phase.recomputable()},
+    }
+    if target.has_host:
+        levers["Idle modules off the device"] = {"idle_on_host": True}
+        levers["Optimiser state on the host"] = {"host_state": True}
+    for name, lever in levers.items():
+        yield name, replace(plain, **lever), setup
+    yield "8-bit Adam (changes the recipe)", plain, replace(setup, optimizer_bits=8)
+    plans = phase.plans(phase.batch_size, target.has_host)
+    yield "**Fastest plan**", plans[0], setup
+    yield "**Leanest plan**", plans[-1], setup
+    if setup.device.type == "cuda" and is_native(torch.bfloat16, setup.device):
+        yield "Fastest plan in bf16", plans[0], replace(setup, precision=torch.bfloat16)
+
+
+def reset_peak(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        # Where this cannot be done, the peak is that of the largest case so far.
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+
+def process_peak(device: torch.device) -> int:
+    """On a GPU, the allocator's peak and all else that is on the card, which should be idle."""
+    if device.type == "cuda":
+        free, total = torch.cuda.mem_get_info(device)
+        return peak_bytes(device) + total - free - torch.cuda.memory_reserved(device)
+    if sys.platform == "linux":
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return peak_bytes(device)
+
+
+def measure_levers(options: argparse.Namespace, device: torch.device) -> list[Row]:
+    wishes = Wishes(batch=options.batch, crop=options.crop)
+    course = planned_course("full", None, options.arch, None, None, None, wishes, real=True)
+    target = Target(device.type)
+    fitting = Fitting(course, target)
+    index = [phase.name for phase in fitting.phases].index(options.phase)
+    phase = course.phases(course.learner.to(device), Corpus([], []))[index]
+    rows = []
+    for name, plan, setup in cases(phase, Setup(device), target):
+        planner = replace(fitting.planner, target=Target(device.type, 1, setup.optimizer_bits))
+        forecast = planner.forecast(fitting.phases[index], [plan])
+        reset_peak(device)
+        measured = measure(phase, plan, setup, target)
+        sizes = (measured.tensor_bytes, forecast.tensors.peak)
+        sizes += (process_peak(device), forecast.total_bytes)
+        rows.append(Row(name, *(size / GIB for size in sizes), measured.seconds_per_step))
+        print(rows[-1], file=sys.stderr, flush=True)
+    return rows
+
+
+def lever_table(rows: list[Row], options: argparse.Namespace, device: torch.device) -> str:
+    machine = f"{psutil.cpu_count()} {platform.machine()} cores"
+    if device.type == "cuda":
+        machine = torch.cuda.get_device_name(device)
+    lines = [
+        f"`full` on `{options.arch}`, phase `{options.phase}`, batch {options.batch}, "
+        f"{options.crop:g} s crop, fp32, on {machine} with torch {torch.__version__}. Sizes are in "
+        "GiB: measured, with the prediction in brackets. A time is that of one step.",
+        "",
+        "| Plan | Tensors | Process | Seconds | Time against plain |",
+        "| --- | --- | --- | --- | --- |",
+    ]
+    lines += [
+        f"| {row.name} | {row.tensors:.2f} ({row.predicted_tensors:.2f}) | {row.process:.2f} "
+        f"({row.predicted_process:.2f}) | {row.seconds:.1f} | {row.seconds / rows[0].seconds:.2f} |"
+        for row in rows
+    ]
+    return "\n".join(lines)
+
+
+def plot(rows: list[Row], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, axes = plt.subplots(figsize=(9, 4.5), layout="constrained")
+    for row, marker in zip(rows, "osD^v<>PXpd*hH8o", strict=False):
+        axes.scatter(row.seconds, row.tensors, s=70, marker=marker, label=row.name.strip("*"))
+    axes.set(xlabel="Seconds a step", ylabel="Peak of live tensors, GiB", ylim=(0, None))
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    figure.savefig(path, dpi=90)
+
+
+def write_table(page: Path, name: str, table: str) -> None:
+    """Replace what stands between the page's two comments of that name."""
+    before, _, after = page.read_text(encoding="utf-8").split(mark := f"<!-- {name} -->")
+    page.write_text(f"{before}{mark}\n{table}\n{mark}{after}", encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--arch", default="libritts")
+    parser.add_argument("--phase", default="diffusion")
+    parser.add_argument("--batch", type=int, default=2)
+    parser.add_argument("--crop", type=float, default=1.25)
+    parser.add_argument("--only", choices=["published", "levers"])
+    parser.add_argument("--docs", type=Path, help="The folder of memory.md.")
+    options = parser.parse_args()
+    tables = {}
+    if options.only != "levers":
+        tables["published"] = published_table()
+    if options.only != "published":
+        device = choose_device(options.device)
+        rows = measure_levers(options, device)
+        tables["levers"] = lever_table(rows, options, device)
+        if options.docs:
+            plot(rows, options.docs / "levers.png")
+    for name, table in tables.items():
+        print(table, end="\n\n")
+        if options.docs:
+            write_table(options.docs / "memory.md", name, table)
+
+
+if __name__ == "__main__":
+    main()
