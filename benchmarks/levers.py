@@ -88,9 +88,11 @@ def cases(phase, setup: Setup, target: Target):
     yield "8-bit Adam (changes the recipe)", plain, replace(setup, optimizer_bits=8)
     plans = phase.plans(phase.batch_size, target.has_host)
     yield "**Fastest plan**", plans[0], setup
+    yield "Fastest plan, compiled", plans[0], replace(setup, compiles=True)
     yield "**Leanest plan**", plans[-1], setup
     if setup.device.type == "cuda" and is_native(torch.bfloat16, setup.device):
-        yield "Fastest plan in bf16", plans[0], replace(setup, precision=torch.bfloat16)
+        narrow = replace(setup, precision=torch.bfloat16, compiles=True)
+        yield "Fastest plan, compiled, in bf16", plans[0], narrow
 
 
 def reset_peak(device: torch.device) -> None:

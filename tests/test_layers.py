@@ -1,5 +1,7 @@
 """Each tuned layer computes what its plain form computes."""
 
+import shutil
+
 import pytest
 import torch
 from torch import nn
@@ -7,8 +9,9 @@ from torch.nn import functional as F
 
 from leantts.layers.block_conv import block_conv
 from leantts.layers.lstm import BiLSTM
-from leantts.layers.snake import AdaINSnakeConv, fastest_layout, snake
+from leantts.layers.snake import AdaINSnakeConv, chains_as, fastest_layout, snake
 from leantts.planner.trace import LiveBytes
+from leantts.runtime.compiling import Compiled
 from leantts.runtime.draws import Draws
 
 
@@ -72,3 +75,29 @@ def test_a_dropout_mask_belongs_to_its_item_and_its_layer():
     assert not torch.equal(together[0, :25], alone[0])
     assert not torch.equal(Draws((2,)).at("other").dropout(ones[:1, :25], 0.2), alone)
     assert together[0].mean() == pytest.approx(1, abs=0.05)
+
+
+def output_and_gradients(layer, form):
+    torch.manual_seed(0)
+    x, style = torch.randn(2, 8, 50, requires_grad=True), torch.randn(2, 4)
+    with chains_as(form, layer):
+        output = layer(x, style)
+    return output, *torch.autograd.grad(output.sin().sum(), [x, *layer.parameters()])
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
+def test_the_compiled_layer_is_the_fused_one(monkeypatch):
+    monkeypatch.setattr(Compiled, "has_failed", False)
+    layer = AdaINSnakeConv(4, 8, 3, 1)
+    compiled, fused = (output_and_gradients(layer, form) for form in ("compiled", "fused"))
+    assert not Compiled.has_failed
+    torch.testing.assert_close(compiled, fused, rtol=1e-4, atol=1e-4)
+
+
+def test_a_missing_compiler_costs_only_a_warning(monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr(Compiled, "has_failed", False)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
+    x = torch.randn(5)
+    assert torch.equal(Compiled(lambda t: t.sin() + 1)(x), x.sin() + 1)
+    assert "torch.compile does not work here" in caplog.text

@@ -5,9 +5,9 @@ backward pass, and a decoder has 48 or 96 of them. Here the backward pass rebuil
 from the input and its two statistics.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +18,11 @@ from torch.nn.grad import conv2d_weight
 from leantts.layers.adain import NORM_EPSILON, StyleAffine
 from leantts.layers.block_conv import block_conv, pays_off
 from leantts.layers.conv import NormedConv1d
+from leantts.runtime.compiling import Compiled
 from leantts.runtime.device import kind_of
 from leantts.runtime.precision import widen, without_autocast, working_dtype
+
+Form = Literal["plain", "fused", "compiled"]
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
@@ -51,6 +54,49 @@ def _geometry(weight: Tensor, dilation: int) -> dict[str, Any]:
     return {"padding": (0, dilation * (weight.shape[-1] // 2)), "dilation": (1, dilation)}
 
 
+def _activate(
+    x: Tensor, gain: Tensor, shift: Tensor, alpha: Tensor, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """snake(adain(x)) in `dtype`, and the mean and the inverse deviation of `x`."""
+    mean = widen(x).mean(-1, keepdim=True)
+    styled = x - mean
+    inverse_std = styled.square().mean(-1, keepdim=True).add_(NORM_EPSILON).rsqrt_()
+    styled.mul_(gain * inverse_std).add_(shift)
+    ripple = (styled * alpha).sin_().square_()
+    return styled.addcmul_(ripple, alpha.reciprocal()).to(dtype), mean, inverse_std
+
+
+def _differentiate(
+    d_activated: Tensor, saved: Sequence[Tensor], trains: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
+    """Gradients of x, gain and shift. If it `trains`, also alpha's, and `_activate`'s result.
+
+    `d_activated` is overwritten.
+    """
+    x, mean, inverse_std, gain, shift, alpha = saved
+    dtype, d_activated, d_alpha, activated = d_activated.dtype, widen(d_activated), None, None
+    normal = (x - mean).mul_(inverse_std)
+    styled = (normal * gain).add_(shift)
+    slope = (styled * (2 * alpha)).sin_()
+    if trains:
+        ripple = (styled * alpha).sin_().square_().div_(alpha)
+        activated = (styled + ripple).to(dtype)
+        d_alpha = styled.mul_(slope).sub_(ripple).mul_(d_activated).sum((0, 2), keepdim=True)
+        d_alpha /= alpha
+        del ripple
+    del styled
+    d_styled = d_activated.addcmul_(d_activated, slope)
+    del slope
+    d_shift = d_styled.sum(-1, keepdim=True)
+    d_gain = (d_styled * normal).sum(-1, keepdim=True)
+    steps = x.shape[-1]
+    d_x = d_styled.addcmul_(normal, d_gain / -steps).sub_(d_shift / steps)
+    return d_x.mul_(gain * inverse_std).to(x.dtype), d_gain, d_shift, d_alpha, activated
+
+
+_ACTIVATE, _DIFFERENTIATE = Compiled(_activate), Compiled(_differentiate)
+
+
 class _AdaINSnakeConv(torch.autograd.Function):
     """The convolutions run in the weight's type, and all else in at least fp32."""
 
@@ -64,60 +110,39 @@ class _AdaINSnakeConv(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor,
         dilation: int,
+        compiled: bool,
     ) -> Tensor:
-        mean = widen(x).mean(-1, keepdim=True)
-        styled = x - mean
-        scratch = styled.square()
-        inverse_std = scratch.mean(-1, keepdim=True).add_(NORM_EPSILON).rsqrt_()
-        styled.mul_(gain * inverse_std).add_(shift)
-        torch.mul(styled, alpha, out=scratch).sin_().square_()
-        activated = styled.addcmul_(scratch, alpha.reciprocal()).to(weight.dtype)
-        del scratch, styled
+        activate = _ACTIVATE if compiled else _activate
+        activated, mean, inverse_std = activate(x, gain, shift, alpha, weight.dtype)
         ctx.save_for_backward(x, mean, inverse_std, gain, shift, alpha, weight)
-        ctx.dilation = dilation
+        ctx.dilation, ctx.compiled = dilation, compiled
         return _convolve(activated, weight, dilation) + bias[:, None].to(weight.dtype)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, mean, inverse_std, gain, shift, alpha, weight = ctx.saved_tensors
+        *saved, weight = ctx.saved_tensors
         wants_alpha, wants_weight, wants_bias = ctx.needs_input_grad[3:6]
-        d_alpha = d_weight = None
-        d_bias = grad.sum((0, 2), dtype=alpha.dtype) if wants_bias else None
-        mirrored = weight.transpose(0, 1).flip(2)
-        d_activated = widen(_convolve(fastest_layout(grad), mirrored, ctx.dilation))
-
-        normal = (x - mean).mul_(inverse_std)
-        styled = (normal * gain).add_(shift)
-        slope = (styled * (2 * alpha)).sin_()
-        if wants_alpha or wants_weight:
-            ripple = (styled * alpha).sin_().square_().div_(alpha)
-            if wants_weight:
-                # Unlike the other two convolutions, this one is slow in channels-last order.
-                image, d_image = (
-                    t.to(weight.dtype).contiguous().unsqueeze(2) for t in (styled + ripple, grad)
-                )
-                shape, geometry = weight.unsqueeze(2).shape, _geometry(weight, ctx.dilation)
-                d_weight = conv2d_weight(image, shape, d_image, **geometry).squeeze(2)
-                del image, d_image
-            if wants_alpha:
-                styled.mul_(slope).sub_(ripple).mul_(d_activated)
-                d_alpha = styled.sum((0, 2), keepdim=True) / alpha
-            del ripple
-
-        d_styled = d_activated.addcmul_(d_activated, slope)
-        d_shift = d_styled.sum(-1, keepdim=True)
-        d_gain = torch.mul(d_styled, normal, out=slope).sum(-1, keepdim=True)
-        steps = x.shape[-1]
-        d_x = d_styled.addcmul_(normal, d_gain / -steps).sub_(d_shift / steps)
-        d_x = d_x.mul_(gain * inverse_std).to(x.dtype)
-        return d_x, d_gain, d_shift, d_alpha, d_weight, d_bias, None
+        d_bias = grad.sum((0, 2), dtype=saved[-1].dtype) if wants_bias else None
+        differentiate = _DIFFERENTIATE if ctx.compiled else _differentiate
+        d_x, d_gain, d_shift, d_alpha, activated = differentiate(
+            _convolve(fastest_layout(grad), weight.transpose(0, 1).flip(2), ctx.dilation),
+            [tensor.detach() for tensor in saved],
+            wants_alpha or wants_weight,
+        )
+        d_weight = None
+        if wants_weight and activated is not None:
+            # Unlike the other two convolutions, this one is slow in channels-last order.
+            image, d_image = (t.contiguous().unsqueeze(2) for t in (activated, grad))
+            shape, geometry = weight.unsqueeze(2).shape, _geometry(weight, ctx.dilation)
+            d_weight = conv2d_weight(image, shape, d_image, **geometry).squeeze(2)
+        return d_x, d_gain, d_shift, d_alpha, d_weight, d_bias, None, None
 
 
 class AdaINSnakeConv(nn.Module):
     """conv(snake(adain(x, style))) on (batch, channels, time)."""
 
-    fused = True
+    form: Form = "fused"
 
     def __init__(self, style_size: int, channels: int, kernel: int, dilation: int) -> None:
         super().__init__()
@@ -128,25 +153,33 @@ class AdaINSnakeConv(nn.Module):
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         gain, shift = (each[..., None] for each in self.affine.gain_and_shift(style))
         conv = self.conv
-        if not self.fused:
+        if self.form == "plain":
             normal = F.instance_norm(widen(x), eps=NORM_EPSILON)
             return conv(snake(gain * normal + shift, self.alpha))
         weight = conv.weight
         weight = weight.to(working_dtype(weight.dtype))
         with without_autocast():
             return _AdaINSnakeConv.apply(
-                x, gain, shift, self.alpha, weight, conv.bias, conv.dilation
+                x,
+                gain,
+                shift,
+                self.alpha,
+                weight,
+                conv.bias,
+                conv.dilation,
+                self.form == "compiled",
             )
 
 
 @contextmanager
-def unfused(network: nn.Module) -> Iterator[None]:
-    """Within this context the network's chains are written out, for comparison."""
-    chains = [module for module in network.modules() if isinstance(module, AdaINSnakeConv)]
+def chains_as(form: Form, network: nn.Module) -> Iterator[None]:
+    """Within this context the network's chains are written out, fused, or fused and compiled."""
+    modules = () if form == AdaINSnakeConv.form else network.modules()
+    chains = [module for module in modules if isinstance(module, AdaINSnakeConv)]
     for chain in chains:
-        chain.fused = False
+        chain.form = form
     try:
         yield
     finally:
         for chain in chains:
-            chain.fused = True
+            del chain.form

@@ -40,7 +40,9 @@ def measure(phase: Phase, plan: Plan, setup: Setup, target: Target) -> Measureme
                 f"Cannot measure {phase.name}: {', '.join(outcome.fault.terms)} was not finite. "
                 "Try --precision fp32."
             )
-        if seconds < _SECONDS_THAT_HIDE_OVERHEAD:
+        if setup.compiles:
+            engine.update(batch)
+        if seconds < _SECONDS_THAT_HIDE_OVERHEAD or setup.compiles:
             began = _now(setup.device)
             engine.update(batch)
             seconds = _now(setup.device) - began

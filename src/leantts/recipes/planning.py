@@ -78,7 +78,8 @@ def plan(
     require_one_model(arch, base)
     imagined = wishes.device == "cuda" and not torch.cuda.is_available() and not measure
     chosen = HOST if imagined else choose_device(device)
-    setup = Setup(chosen, choose_precision(precision, chosen), optimizer_bits=wishes.bits)
+    dtype, compiles = choose_precision(precision, chosen), chosen.type == "cuda"
+    setup = Setup(chosen, dtype, optimizer_bits=wishes.bits, compiles=compiles)
     target = Target("cuda" if imagined else chosen.type, gpus or 1, wishes.bits)
     where = "a GPU" if imagined else describe(chosen)
 

@@ -51,7 +51,7 @@ def start(
         if len(set(team.collect(str(precision)))) > 1:
             # `auto` on cards of several generations.
             precision = torch.float32
-        setup = Setup(device, precision, team, wishes.bits)
+        setup = Setup(device, precision, team, wishes.bits, compiles=device.type == "cuda")
         Launch(run, wishes, setup).run(make_task)
     return folder
 

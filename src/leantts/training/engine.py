@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from leantts.errors import LeanTTSError
-from leantts.layers.snake import unfused
+from leantts.layers.snake import Form, chains_as
 from leantts.runtime.device import HOST, place
 from leantts.runtime.memory import is_out_of_memory, release_unused
 from leantts.runtime.plan import Plan
@@ -36,6 +36,8 @@ class Setup:
     precision: torch.dtype = torch.float32
     team: Team = field(default_factory=Team)
     optimizer_bits: int = 32
+    # Whether elementwise chains go through torch.compile.
+    compiles: bool = False
 
 
 @dataclass(frozen=True)
@@ -149,12 +151,13 @@ class Engine:
         Members retry on their own, so `work` must not talk to the team.
         """
         before = [buffer.clone() for buffer in self._buffers]
+        form: Form = "compiled" if self._setup.compiles else "fused"
         while True:
             self._tally = Tally()
             blocks = (block for kind in self.plan.recompute for block in self._blocks[kind])
             try:
                 with (
-                    nullcontext() if self.plan.fused else unfused(self._phase.weights),
+                    chains_as(form if self.plan.fused else "plain", self._phase.weights),
                     narrowing(self._narrow, self._setup.precision, self._setup.device),
                     recomputing(blocks),
                 ):

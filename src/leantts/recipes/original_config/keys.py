@@ -51,7 +51,7 @@ KEYS: dict[str, Honoured | Obsolete] = {
     "model_params.slm.model": Honoured(PUBLISHED),
     "model_params.slm.sr": Honoured(PUBLISHED),
     "log_dir": Obsolete("the run is written to -o; only first_stage_path is looked for there"),
-    "save_freq": Obsolete("the newest and the best weights are saved at every validation"),
+    "save_freq": Obsolete("checkpoint.every_steps and .every_minutes say when to save"),
     "log_interval": Obsolete("metrics.jsonl gets every step"),
     "device": Obsolete("--device chooses, and takes a GPU if there is one"),
     "pretrained_model": _ALWAYS,
