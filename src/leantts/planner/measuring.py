@@ -15,7 +15,7 @@ from leantts.training.engine import Setup, engaged
 from leantts.training.phase import Phase
 
 # Counting costs a second or two, as does a first step's warm-up. Below this, that would show.
-_SECONDS_THAT_HIDE_OVERHEAD = 60.0
+_SECONDS_THAT_HIDE_OVERHEAD = 20.0
 
 
 @dataclass(frozen=True)
