@@ -4,6 +4,7 @@ They run in order, as written but for their size: a tiny model stands in for Kok
 few steps, and constants stand in for the models that judge speech.
 """
 
+import ast
 import inspect
 import json
 import os
@@ -127,3 +128,21 @@ def test_the_extras_and_make_targets_in_the_manual_exist():
     assert {"all"} <= set(",".join(named).split(",")) <= project["optional-dependencies"].keys()
     for words in page_commands(README, "make"):
         subprocess.run(["make", "--dry-run", *words], cwd=ROOT, check=True, capture_output=True)
+
+
+def texts_in(file):
+    """Its strings, with … for what is filled in."""
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.JoinedStr):
+            yield "".join(p.value if isinstance(p, ast.Constant) else "…" for p in node.values)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield re.sub("%[sdrg]", "…", node.value)
+
+
+def test_the_messages_on_the_troubleshooting_page_are_the_codes():
+    source = "\n".join(text for file in ROOT.glob("src/**/*.py") for text in texts_in(file))
+    page = (ROOT / "docs/troubleshooting.md").read_text("utf-8")
+    quoted = re.findall("`(.+?)`", " ".join(re.findall(r"^\| (`.+?) \|", page, re.M)))
+    patterns = [re.escape(message.strip("… ")).replace("…", ".+") for message in quoted]
+    assert len(quoted) > 30
+    assert [pattern for pattern in patterns if not re.search(pattern, source)] == []

@@ -20,6 +20,7 @@ import openai
 import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
+from tiny_nvidia import TACOTRON_V2, WAVEGLOW_V2
 
 import leantts
 from leantts.audio.io import read_audio, resample
@@ -124,6 +125,17 @@ def test_the_openai_client_gets_what_say_gives(start, speaker):
         expected = speaker.say(TEXT, voice=voice, speed=1.5).samples
         np.testing.assert_allclose(as_samples(answer.content), expected, atol=1e-4)
         assert answer.response.headers["x-voice"] == voice
+
+
+def test_a_tacotron_is_served_too_and_says_what_it_cannot_do(start):
+    pair = leantts.load(TACOTRON_V2, vocoder=WAVEGLOW_V2)
+    port, body = start(pair), {"input": "Hello.", "voice": "alloy", "response_format": "pcm"}
+    said = pair.say("Hello.")
+    expected = resample(said.samples, said.sample_rate, 24000).clip(-1, 1)
+    np.testing.assert_allclose(as_samples(ask(port, body)[1]), expected, atol=1e-4)
+    status, answer = ask(port, body | {"speed": 2})
+    assert status == 400
+    assert "one pace" in answer["error"]["message"]
 
 
 @pytest.mark.parametrize("kind", ["mp3", "opus", "aac", "flac", "wav"])

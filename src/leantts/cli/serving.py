@@ -13,6 +13,7 @@ from leantts.errors import LeanTTSError
 
 def serve(
     model: Annotated[str, Option(help=MODELS)] = "kokoro",
+    vocoder: Annotated[str | None, Option(help="The WaveGlow for a Tacotron 2 model.")] = None,
     voice: Annotated[
         list[str] | None,
         Option(help="A name, a file or a blend to offer. Repeat it; the first is the default."),
@@ -46,6 +47,6 @@ def serve(
     from leantts.synthesis.speaker import load
 
     def voices() -> Voices:
-        return Voices(load(model, device=device), voice or (), like)
+        return Voices(load(model, vocoder=vocoder, device=device), voice or (), like)
 
     listening.serve(voices, host, port, api_key, queue)

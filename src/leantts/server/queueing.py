@@ -66,7 +66,9 @@ class QueuedResponse(Response):
             finally:
                 sending.cancel()
                 leaving.cancel()
-            if sending.done():
+            # The place is kept until the cancellation has reached the worker's queue.
+            await asyncio.wait([sending])
+            if not sending.cancelled():
                 sending.result()
 
     async def _send_all(self, send: Send) -> None:
