@@ -5,7 +5,7 @@ backward pass, and a decoder has 48 or 96 of them. Here the backward pass rebuil
 from the input and its two statistics.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from leantts.layers.conv import NormedConv1d
 from leantts.runtime.compiling import Compiled
 from leantts.runtime.device import kind_of
 from leantts.runtime.precision import widen, without_autocast, working_dtype
+from leantts.runtime.shortcuts import with_shortcut
 
 Form = Literal["plain", "fused", "compiled"]
 
@@ -44,6 +45,7 @@ def _as_image(x: Tensor) -> Tensor:
     return x.transpose(1, 2).unsqueeze(1).permute(0, 3, 1, 2)
 
 
+@with_shortcut
 def _convolve(x: Tensor, weight: Tensor, dilation: int) -> Tensor:
     if pays_off(weight):
         return block_conv(x, weight, dilation)
@@ -94,7 +96,15 @@ def _differentiate(
     return d_x.mul_(gain * inverse_std).to(x.dtype), d_gain, d_shift, d_alpha, activated
 
 
-_ACTIVATE, _DIFFERENTIATE = Compiled(_activate), Compiled(_differentiate)
+# By whether they are compiled.
+_ACTIVATE: dict[bool, Callable[..., Any]] = {
+    False: with_shortcut(_activate),
+    True: Compiled(_activate),
+}
+_DIFFERENTIATE: dict[bool, Callable[..., Any]] = {
+    False: with_shortcut(_differentiate),
+    True: Compiled(_differentiate),
+}
 
 
 class _AdaINSnakeConv(torch.autograd.Function):
@@ -112,8 +122,7 @@ class _AdaINSnakeConv(torch.autograd.Function):
         dilation: int,
         compiled: bool,
     ) -> Tensor:
-        activate = _ACTIVATE if compiled else _activate
-        activated, mean, inverse_std = activate(x, gain, shift, alpha, weight.dtype)
+        activated, mean, inverse_std = _ACTIVATE[compiled](x, gain, shift, alpha, weight.dtype)
         ctx.save_for_backward(x, mean, inverse_std, gain, shift, alpha, weight)
         ctx.dilation, ctx.compiled = dilation, compiled
         return _convolve(activated, weight, dilation) + bias[:, None].to(weight.dtype)
@@ -124,8 +133,7 @@ class _AdaINSnakeConv(torch.autograd.Function):
         *saved, weight = ctx.saved_tensors
         wants_alpha, wants_weight, wants_bias = ctx.needs_input_grad[3:6]
         d_bias = grad.sum((0, 2), dtype=saved[-1].dtype) if wants_bias else None
-        differentiate = _DIFFERENTIATE if ctx.compiled else _differentiate
-        d_x, d_gain, d_shift, d_alpha, activated = differentiate(
+        d_x, d_gain, d_shift, d_alpha, activated = _DIFFERENTIATE[ctx.compiled](
             _convolve(fastest_layout(grad), weight.transpose(0, 1).flip(2), ctx.dilation),
             [tensor.detach() for tensor in saved],
             wants_alpha or wants_weight,

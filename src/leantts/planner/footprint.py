@@ -15,6 +15,7 @@ from torch import Tensor
 from leantts.planner.trace import LiveBytes, fused_lstms
 from leantts.runtime.device import meta_standing_for
 from leantts.runtime.plan import Plan
+from leantts.runtime.shortcuts import taking_shortcuts
 from leantts.store.atomic import atomic_file
 from leantts.store.cache import cache_folder
 from leantts.training.engine import Engine, Setup, engaged
@@ -82,7 +83,7 @@ def trace(phase: Phase, plan: Plan, target: Target, validating: bool = False) ->
         if plan.micro_batch < rows:
             # From the second micro-batch on the gradients are alive too, and no more changes.
             engine.around_turns = partial(live.as_if_repeated, engine.optimizer.gradients)
-        with fused_lstms(phase.weights), live:
+        with fused_lstms(phase.weights), taking_shortcuts(live.replay), live:
             if validating:
                 engine.assess(item)
             else:

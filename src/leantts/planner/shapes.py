@@ -31,12 +31,12 @@ def _effect(operation: Any) -> str:
     return "in place" if in_place and torch.Tag.inplace_view not in operation.tags else "other"
 
 
-def _describe(values: Iterable[Any]) -> tuple[object, ...]:
+def describe(values: Iterable[Any]) -> tuple[object, ...]:
     described: list[object] = []
     for value in values:
         kind = type(value)
         if kind is list or kind is tuple:
-            described.append(_describe(value))
+            described.append(describe(value))
         elif kind in _PLAIN or not isinstance(value, Tensor):
             # The type too, since 1 == 1.0 but they promote differently.
             described += kind, value
@@ -62,7 +62,7 @@ def run_remembering_shapes(operation: Any, args: Sequence[Any], kwargs: Mapping[
     if effect == "other":
         return operation(*args, **kwargs)
     try:
-        key = name, _describe(args), _describe(kwargs.items())
+        key = name, describe(args), describe(kwargs.items())
     except _NotMetaError:
         return operation(*args, **kwargs)
     if key in _results:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from leantts.planner.shapes import run_remembering_shapes
+from leantts.planner.shapes import describe, run_remembering_shapes
 from leantts.runtime.wrapping import wrapped
 
 # What a fused LSTM keeps for its backward pass, in multiples of its output.
@@ -31,6 +31,8 @@ class LiveBytes(TorchDispatchMode):
         # `now` after each allocation, and by storage its place in that list.
         self._history: list[int] = []
         self._counted: dict[int, tuple[int, weakref.ref]] = {}
+        # For each call that `replay` has seen: its passing bytes, and makers of its results.
+        self._calls: dict[object, tuple[int, bool, list[Callable[[], Tensor | None]]]] = {}
         for tensor in existing:
             self._count(tensor)
 
@@ -55,6 +57,19 @@ class LiveBytes(TorchDispatchMode):
                     self._count(leaf)
         return result
 
+    def replay(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """Call a function of meta tensors once, and from then on just take the same memory."""
+        if (key := (function, describe(arguments))) in self._calls:
+            passing, single, makers = self._calls[key]
+            self._note(self.now + passing)
+            return makers[0]() if single else tuple(make() for make in makers)
+        start, before = len(self._history), self.now
+        result = function(*arguments)
+        single = isinstance(result, Tensor)
+        makers = [_maker(tensor) for tensor in ([result] if single else result)]
+        self._calls[key] = max(self._history[start:], default=before) - before, single, makers
+        return result
+
     @contextmanager
     def as_if_repeated(self, results: Callable[[], Iterable[Tensor]]) -> Iterator[None]:
         """Count the block as its own second run, which adds into the `results` of the first."""
@@ -76,12 +91,24 @@ class LiveBytes(TorchDispatchMode):
         watch = weakref.ref(storage, partial(self._free, key, size))
         self._counted[key] = len(self._history), watch
         self.now += size
-        self._history.append(self.now)
-        self.peak = max(self.peak, self.now)
+        self._note(self.now)
+
+    def _note(self, size: int) -> None:
+        self._history.append(size)
+        self.peak = max(self.peak, size)
 
     def _free(self, key: int, size: int, _: object) -> None:
         del self._counted[key]
         self.now -= size
+
+
+def _maker(tensor: Tensor | None) -> Callable[[], Tensor | None]:
+    """Makes meta tensors like this one, which may be a view of a larger storage."""
+    if tensor is None:
+        return lambda: None
+    layout, dtype = (tensor.shape, tensor.stride()), tensor.dtype
+    values = tensor.untyped_storage().nbytes() // tensor.itemsize
+    return lambda: torch.empty(values, dtype=dtype, device="meta").as_strided(*layout)
 
 
 class _LSTMStandIn(torch.autograd.Function):

@@ -45,9 +45,13 @@ class Fitting:
     def __init__(self, course: Course, target: Target) -> None:
         self._course, self._shadow = course, course.learner.shadow()
         self.phases = course.phases(self._shadow, Corpus([], []))
-        weights = (t.nbytes for t in course.learner.state_dict().values() if not t.is_meta)
+        weights = [tensor for tensor in course.learner.state_dict().values() if not tensor.is_meta]
+        # Weights that are mapped from a file are not resident until they have been read.
+        for tensor in weights:
+            tensor.sum()
         release_unused()
-        self.planner = Planner(target, _spelt(course), max(0, resident_bytes() - sum(weights)))
+        held = resident_bytes() - sum(tensor.nbytes for tensor in weights)
+        self.planner = Planner(target, _spelt(course), max(0, held))
 
     def forecasts(self, phases: Sequence[Phase], budget: int) -> list[Forecast]:
         found: list[Forecast] = []

@@ -175,7 +175,7 @@ class Launch:
 
     def _plan(self, fitting: Fitting) -> tuple[int, list[Forecast]]:
         setup, phases = self._setup, fitting.phases
-        # Asked before this process takes memory there, so that all that is used is others'.
+        # Asked before the weights move there, so that what is in use is other programs'.
         device = describe(setup.device)
         free = free_bytes(setup.device, self._team.local_size)
         budget = budget_of(self._wishes.budget, free)

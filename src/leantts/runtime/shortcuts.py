@@ -1,0 +1,32 @@
+"""Functions that a tracer need run only once for each set of shapes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+Shortcut = Callable[[Callable[..., Any], Sequence[Any]], Any]
+
+_shortcut: ContextVar[Shortcut | None] = ContextVar("shortcut", default=None)
+
+
+def with_shortcut(function: Callable[..., R]) -> Callable[..., R]:
+    """For a function outside autograd that keeps no tensor but those that it returns."""
+
+    @wraps(function)
+    def run(*arguments: Any) -> R:
+        shortcut = _shortcut.get()
+        return function(*arguments) if shortcut is None else shortcut(function, arguments)
+
+    return run
+
+
+@contextmanager
+def taking_shortcuts(shortcut: Shortcut) -> Iterator[None]:
+    token = _shortcut.set(shortcut)
+    try:
+        yield
+    finally:
+        _shortcut.reset(token)
