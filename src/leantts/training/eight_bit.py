@@ -15,7 +15,7 @@ _FEWEST_VALUES = 4096
 
 def require_library() -> None:
     if find_spec("bitsandbytes") is None:
-        raise LeanTTSError('optimizer.bits=8 needs bitsandbytes: pip install "leantts[8bit]"')
+        raise LeanTTSError('optimizer.bits=8 needs bitsandbytes: pip install ".[8bit]"')
 
 
 def suits(parameter: Tensor) -> bool:
