@@ -1,0 +1,1 @@
+"""`report.html`, and TensorBoard logs: a run as it sounds and as it learns."""

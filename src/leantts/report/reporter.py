@@ -1,0 +1,180 @@
+"""Keeps a run's report current, within the run's memory and time."""
+
+import filecmp
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from leantts.audio.io import read_audio
+from leantts.data.dataset import Clip, Dataset
+from leantts.errors import LeanTTSError
+from leantts.report import records
+from leantts.report.board import Board
+from leantts.report.media import sample_of
+from leantts.report.metrics import MOST_REMARKS, Metrics
+from leantts.report.page import read_json, write_page
+from leantts.report.records import Notes, Remark, Sample, Snapshot, read_if_whole
+from leantts.report.samples import Material, take_samples
+from leantts.runtime.memory import available_bytes, release_unused, resident_bytes
+from leantts.store.documents import write_document
+
+_ENGLISH = ("The rain had stopped by morning.", "Shall we walk down to the bridge?")
+_SENTENCES = 2
+_IDEAL_SECONDS = 3
+# Of the run's time so far. Past it, only the last checkpoint still gets samples.
+_TIME_SHARE = 0.08
+# On top of that share, for a run that has no --minutes.
+_FREE_SECONDS = 30.0
+# Kept back from --minutes for the interpreter's exit.
+_EXIT_SECONDS = 3.0
+# Until samples have been timed, and how much memory they take, both by the size of the weights.
+_WEIGHT_BYTES_A_SECOND = 25e6
+_WORK_FOR_EACH_WEIGHT_BYTE, _MOST_WORK_BYTES, _LEAST_WORK_BYTES = 2, 400 * 2**20, 32 * 2**20
+
+
+class Reporter:
+    """Make it before the run is planned, so that the plan counts the libraries that it loads.
+
+    `seconds` gives the run's time so far, which `minutes` limits.
+    """
+
+    def __init__(self, run: Path, seconds: Callable[[], float], minutes: float | None) -> None:
+        self._run, self._seconds = run, seconds
+        self._limit = math.inf if minutes is None else 60 * minutes - _EXIT_SECONDS
+        self._free_seconds = _FREE_SECONDS if minutes is None else 0.0
+        self._metrics, self._board = Metrics(run / "metrics.jsonl"), Board(run)
+        self._notes = Notes()
+        self._material: Material | None = None
+        self._budget = math.inf
+        self._spent, self._longest = 0.0, 0.0
+
+    def begin(
+        self,
+        dataset: Dataset,
+        held_out: Mapping[Clip, Path],
+        unused: Mapping[Clip, str],
+        unknown_symbols: Mapping[str, int],
+        host_budget: float,
+    ) -> None:
+        """`held_out` has the features of the clips that validate, and `unused` why others do not.
+
+        `host_budget` is the most that the process may hold in the host's memory.
+        """
+        self._budget, self._material = host_budget, _material(dataset.language, held_out)
+        earlier = read_if_whole(records.notes_file(self._run), Notes) or Notes()
+        left_out = [
+            Remark(what=clip.text, why=f"It cannot be trained on: {reason}.")
+            for clip, reason in unused.items()
+        ] + [
+            Remark(what=f"{each.file}{f', line {each.line}' * bool(each.line)}", why=each.reason)
+            for each in dataset.rejected[:MOST_REMARKS]
+        ]
+        flagged = [clip for clip in dataset.clips if clip.flags]
+        clip = self._material.clip
+        changes = {
+            "status": "Training",
+            "clips": len(dataset.clips),
+            "recording": sample_of(clip.text, *read_audio(clip.audio)),
+            "flagged": tuple(
+                Remark(what=clip.text, why=" ".join(clip.flags)) for clip in flagged[:MOST_REMARKS]
+            ),
+            "flagged_count": len(flagged),
+            "unknown_symbols": earlier.unknown_symbols or dict(unknown_symbols),
+        }
+        # A continued run does not try again the clips that it could not use.
+        if (count := len(unused) + len(dataset.rejected)) >= earlier.left_out_count:
+            changes |= {"left_out": tuple(left_out[:MOST_REMARKS]), "left_out_count": count}
+        self._notes = earlier.model_copy(update=changes)
+
+    def checkpoint(self) -> None:
+        """Call it whenever the run folder has a new `last/` and `summary.json`."""
+        self._update(must_sample=False)
+
+    def end(self, status: str) -> None:
+        self._notes = self._notes.model_copy(update={"status": status})
+        if status == "Finished":
+            self._update(must_sample=True)
+        else:  # `last/` may be older than the summary, and nobody wants to wait.
+            self._write()
+
+    def _update(self, must_sample: bool) -> None:
+        summary = read_json(self._run / "summary.json")
+        step, phase = summary["steps"], list(summary["updates"])[-1]
+        for later in records.snapshot_steps(self._run):
+            if later > step:  # The run has gone on from an earlier checkpoint.
+                records.snapshot_file(self._run, later).unlink()
+        peaks = self._notes.peak_bytes
+        changes = {"peak_bytes": {**peaks, phase: max(summary["peak_bytes"], peaks.get(phase, 0))}}
+        best = step if self._last_is_best() else self._notes.best_step
+        self._notes = self._notes.model_copy(update={**changes, "best_step": best})
+        path = records.snapshot_file(self._run, step)
+        if not (earlier := read_if_whole(path, Snapshot)) or not earlier.samples:
+            samples, note = self._samples(must_sample or not step)
+            write_document(path, Snapshot(step=step, phase=phase, samples=samples, note=note))
+        self._write()
+
+    def _write(self) -> None:
+        write_document(records.notes_file(self._run), self._notes)
+        self._board.add(self._metrics.read_on())
+        write_page(self._run, self._metrics)
+
+    def _last_is_best(self) -> bool:
+        names = [path.name for path in (self._run / "last").iterdir()]
+        filecmp.clear_cache()
+        same, _, _ = filecmp.cmpfiles(self._run / "last", self._run / "model", names, shallow=False)
+        return len(same) == len(names)
+
+    def _samples(self, at_any_share: bool) -> tuple[Sequence[Sample], str]:
+        assert self._material is not None
+        folder, now = self._run / "last", self._seconds()
+        weights = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        if now + (1.5 * self._longest or weights / _WEIGHT_BYTES_A_SECOND) > self._limit:
+            return (), "No samples: --minutes left no time for them."
+        if not at_any_share and self._spent > self._free_seconds + _TIME_SHARE * now:
+            return (), "No samples: they had used up their share of the run's time."
+        work = min(_WORK_FOR_EACH_WEIGHT_BYTE * weights + _LEAST_WORK_BYTES, _MOST_WORK_BYTES)
+        if not self._has_room(weights + work):
+            return (), "No samples: --memory left no room for them."
+        began = time.monotonic()
+        try:
+            with _unlogged():
+                return take_samples(folder, self._material)
+        except LeanTTSError as error:
+            return (), f"No samples: {error}"
+        finally:
+            if weights > _LEAST_WORK_BYTES:
+                release_unused()
+            self._spent += time.monotonic() - began
+            self._longest = max(self._longest, time.monotonic() - began)
+
+    def _has_room(self, size: int) -> bool:
+        most = min(self._budget, available_bytes(torch.device("cpu")))
+        # Freed memory that the process still holds is not always used again.
+        if resident_bytes() + size > most or size > _MOST_WORK_BYTES:
+            release_unused()
+        return resident_bytes() + size <= most
+
+
+def _material(language: str, held_out: Mapping[Clip, Path]) -> Material:
+    clips = sorted(held_out, key=lambda clip: abs(clip.seconds - _IDEAL_SECONDS))
+    sentences = tuple((clip.text, clip.phonemized) for clip in clips[:_SENTENCES])
+    if language.startswith("en"):
+        sentences = tuple((text, False) for text in _ENGLISH)
+    return Material(language, sentences, clips[0], held_out[clips[0]])
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Speaking's advice, such as on an untrained diffusion, is none for a model in training."""
+    logger = logging.getLogger("leantts")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

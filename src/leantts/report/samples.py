@@ -1,0 +1,145 @@
+"""What a saved model sounds like. One that cannot speak shows what it can do instead.
+
+Everything runs on the CPU, on weights of its own, and with random streams of its own.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from leantts.audio.io import read_audio, resample
+from leantts.audio.mel import FRAME, SAMPLE_RATE, model_mel
+from leantts.audio.slaney import slaney_mel
+from leantts.catalog.folder import Model, TacotronModel, WaveGlowModel, read_any
+from leantts.data.dataset import Clip
+from leantts.data.features import Features
+from leantts.errors import LeanTTSError
+from leantts.layers.alignment import monotonic_path
+from leantts.models.styletts2.inference import with_boundary
+from leantts.models.styletts2.model import BOUNDARY_TOKEN, Performance
+from leantts.models.styletts2.support import STYLE_MODULES
+from leantts.report.media import alignment_picture, picture, sample_of
+from leantts.report.records import Sample
+from leantts.runtime.draws import Draws
+from leantts.synthesis.speaker import delivery_of
+from leantts.synthesis.styles import Sampling, Stylist, needs_reference
+from leantts.synthesis.vocoder import Vocoder
+from leantts.text.phonemes import phonemize, respell
+from leantts.text.spelling import ids_of, pieces_of
+from leantts.text.symbols import SymbolTable
+
+# Bounds the memory and the time of a sample, whatever durations a model in training predicts.
+MOST_SECONDS = 5
+_MOST_VOCODED_SECONDS = 2
+_MOST_SYMBOLS = 120
+_QUIETEST_MEL, _LOUDEST_MEL = -11.5, 1.0
+_CPU = torch.device("cpu")
+_DRAWS = Draws((0,))
+
+
+@dataclass(frozen=True)
+class Material:
+    """`sentences` are texts, each with whether it is IPA. `features` are those of `clip`."""
+
+    language: str
+    sentences: tuple[tuple[str, bool], ...]
+    clip: Clip
+    features: Path
+
+
+@torch.no_grad()
+def take_samples(folder: Path, material: Material) -> tuple[list[Sample], str]:
+    """The samples of the model in `folder`, and what a reader must know about them."""
+    model = read_any(folder, (*STYLE_MODULES, "text_aligner"))
+    if isinstance(model, WaveGlowModel):
+        return [_vocoded(model, material.clip)], "The recording, rebuilt from its mel."
+    if isinstance(model, TacotronModel):
+        samples = [_attended(model, text) for text, _ in material.sentences]
+        return samples, "A Tacotron 2 makes mels. To hear them: leantts say --vocoder."
+    if not {"predictor", "decoder"} & set(model.card.untrained):
+        return [_spoken(model, material, *sentence) for sentence in material.sentences], ""
+    features = Features.read(material.features)
+    if not model.card.has_trained("text_aligner") or not len(features.wave):
+        return [], "The model cannot speak at this point."
+    return [_rebuilt(model, material.clip, features)], "It cannot speak yet: this is a recording."
+
+
+def _spoken(model: Model, material: Material, text: str, in_ipa: bool) -> Sample:
+    card, network, stylist = model.card, model.network, Stylist(model, _CPU)
+    phonemes = (respell if in_ipa else phonemize)(text, material.language, card.text.alphabet)
+    most = min(_MOST_SYMBOLS, card.architecture.bert.max_tokens - 2)
+    ids = SymbolTable(card.symbols).encode(phonemes)[:most]
+    tokens = with_boundary(ids if card.current_habits() else [*ids, BOUNDARY_TOKEN], _CPU)
+    name = material.clip.speaker if material.clip.speaker in card.voices else None
+    voice = stylist.voice(name, material.clip.audio if needs_reference(card) else None)
+    style = stylist.style(tokens, voice and voice.style_for(len(ids)), None, Sampling(), _DRAWS)
+    _require_finite(style)
+    performance = delivery_of(card).perform(network, tokens, style)
+    alignment = F.one_hot(torch.repeat_interleave(performance.durations)).T
+    return _rendered(model, text, performance, style, alignment)
+
+
+def _rebuilt(model: Model, clip: Clip, features: Features) -> Sample:
+    """A recording's alignment and, once the first stage has begun, its sound from the decoder."""
+    assert model.support is not None
+    mel, tokens = model_mel(features.wave)[None, :, :-1], features.tokens[None]
+    frames, lengths = [features.frames], [tokens.shape[1]]
+    soft = model.support.text_aligner(mel, frames, tokens, lengths).soft_alignment(lengths)
+    _require_finite(soft)
+    if "decoder" in model.card.untrained or not model.card.has_trained("style_encoder"):
+        seconds = features.frames * FRAME / SAMPLE_RATE
+        return Sample(text=clip.text, seconds=seconds, alignment=alignment_picture(soft[0]))
+    hard = monotonic_path(soft, lengths, frames)
+    text, durations = model.network.text_encoder(tokens, lengths) @ hard, hard[0].sum(-1)
+    curves = features.pitch[None], features.energy[None]
+    style = model.support.style_encoder(mel)[0].repeat(2)
+    performance = Performance(durations.long(), text, *curves, durations)
+    return _rendered(model, clip.text, performance, style, soft[0])
+
+
+def _rendered(
+    model: Model, text: str, performance: Performance, style: Tensor, alignment: Tensor
+) -> Sample:
+    frames = MOST_SECONDS * SAMPLE_RATE // FRAME
+    opening = replace(
+        performance,
+        text=performance.text[..., :frames],
+        pitch=performance.pitch[..., : 2 * frames],
+        energy=performance.energy[..., : 2 * frames],
+    )
+    wave = model.network.render(opening, style, _DRAWS)
+    _require_finite(wave)
+    wave = wave[: len(wave) - delivery_of(model.card).cut]
+    return sample_of(text, wave.numpy(), SAMPLE_RATE, alignment[:, :frames])
+
+
+def _vocoded(model: WaveGlowModel, clip: Clip) -> Sample:
+    settings = model.card.audio
+    rate = settings.sample_rate
+    wave = resample(*read_audio(clip.audio), rate)[: _MOST_VOCODED_SECONDS * rate]
+    mel = slaney_mel(torch.from_numpy(wave), settings)
+    rebuilt = torch.cat(list(Vocoder(model.network, _CPU).chunks(mel, _DRAWS)))
+    return sample_of(clip.text, rebuilt.numpy(), rate)
+
+
+def _attended(model: TacotronModel, text: str) -> Sample:
+    spelling, audio = model.card.text, model.card.audio
+    pieces = pieces_of(text, spelling.cleaner, _MOST_SYMBOLS)
+    symbols = [symbol for piece in pieces for symbol in piece if symbol in spelling.symbols]
+    ids = torch.tensor([ids_of(symbols[:_MOST_SYMBOLS], spelling.symbols)])
+    frames = min(model.card.stopping.most_frames, MOST_SECONDS * audio.sample_rate // audio.hop)
+    said, _ = model.network.eval().speak(ids, _DRAWS, model.card.stopping.threshold, frames)
+    return Sample(
+        text=text,
+        seconds=said.mel.shape[2] * audio.hop / audio.sample_rate,
+        spectrogram=picture(said.mel[0], _QUIETEST_MEL, _LOUDEST_MEL),
+        alignment=alignment_picture(said.attention[0].T),
+    )
+
+
+def _require_finite(tensor: Tensor) -> None:
+    if not tensor.isfinite().all():
+        raise LeanTTSError("The model's output is not finite.")
