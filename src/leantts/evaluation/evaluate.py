@@ -1,6 +1,7 @@
 """Score a model on sentences that it never trained on, against a speaker's recordings."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import fmean
 
@@ -14,9 +15,12 @@ from leantts.evaluation.measures import Likeness, Transcriber, quality, word_err
 from leantts.evaluation.selection import choose_trials
 from leantts.models.styletts2.support import STYLE_MODULES
 from leantts.progress import progress_bar
+from leantts.report.page import PAGE_NAME, add_scores, best_step
 from leantts.runtime.device import choose_device
 from leantts.synthesis.speaker import Speaker
 from leantts.synthesis.styles import needs_reference
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,26 @@ class Scores:
 
 
 def evaluate(model: str | Path, source: str | Path) -> Scores:
-    """Word errors, likeness to each speaker of `source`, and quality of `model`'s speech."""
+    """Word errors, likeness to each speaker of `source`, and quality of `model`'s speech.
+
+    If `model` is a run, the scores go into its report too.
+    """
     # Loading and preparing can take minutes, so a missing package is reported before them.
     for package in PACKAGES:
         require(package)
+    run = Path(model).expanduser()
+    run = run.parent if run.name == "model" and not (run / PAGE_NAME).exists() else run
+    # Asked now, since a run that is still training moves on.
+    step = best_step(run)
     opened = open_model(model, STYLE_MODULES)
     dataset = open_source(source, default_language=opened.card.text.language)
-    return score(Speaker(opened, choose_device("auto")), opened.card, dataset)
+    scores = score(Speaker(opened, choose_device("auto")), opened.card, dataset)
+    if step is not None:
+        try:
+            add_scores(run, step, asdict(scores))
+        except OSError as error:
+            logger.warning("The scores were not added to %s: %s.", run / PAGE_NAME, error.strerror)
+    return scores
 
 
 def score(speaker: Speaker, card: Card, dataset: Dataset) -> Scores:

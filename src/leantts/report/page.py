@@ -51,7 +51,7 @@ def write_page(run: Path, metrics: Metrics) -> None:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def add_scores(run: Path, step: int | None, scores: Mapping[str, Any]) -> None:
+def add_scores(run: Path, step: int, scores: Mapping[str, Any]) -> None:
     write_document(records.evaluation_file(run), Evaluation(step=step, **scores))
     metrics = Metrics(run / "metrics.jsonl")
     for _ in metrics.read_on():

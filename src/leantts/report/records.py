@@ -52,7 +52,7 @@ class Notes(Settings):
     left_out_count: int = 0
     flagged: tuple[Remark, ...] = ()
     flagged_count: int = 0
-    unknown_symbols: dict[str, int] = Field(default_factory=dict)
+    unknown_symbols: tuple[str, ...] = ()
     best_step: int | None = None
     # By phase, the most that had been held by its latest checkpoint.
     peak_bytes: dict[str, int] = Field(default_factory=dict)
@@ -71,7 +71,7 @@ class Evaluation(Settings):
     """The scores of `leantts eval`, and the step of the weights that got them."""
 
     version: int = 1
-    step: int | None = None
+    step: int
     word_error_rate: float
     likeness: float
     quality: float

@@ -4,7 +4,7 @@ import filecmp
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,10 +23,12 @@ from leantts.report.samples import Material, take_samples
 from leantts.runtime.memory import available_bytes, release_unused, resident_bytes
 from leantts.store.documents import write_document
 
+logger = logging.getLogger(__name__)
+
 _ENGLISH = ("The rain had stopped by morning.", "Shall we walk down to the bridge?")
 _SENTENCES = 2
 _IDEAL_SECONDS = 3
-# Of the run's time so far. Past it, only the last checkpoint still gets samples.
+# Of the run's time so far. Past it, only the best and the last weights still get samples.
 _TIME_SHARE = 0.08
 # On top of that share, for a run that has no --minutes.
 _FREE_SECONDS = 30.0
@@ -50,6 +52,7 @@ class Reporter:
         self._metrics, self._board = Metrics(run / "metrics.jsonl"), Board(run)
         self._notes = Notes()
         self._material: Material | None = None
+        self._last_step: int | None = None
         self._budget = math.inf
         self._spent, self._longest = 0.0, 0.0
 
@@ -58,14 +61,10 @@ class Reporter:
         dataset: Dataset,
         held_out: Mapping[Clip, Path],
         unused: Mapping[Clip, str],
-        unknown_symbols: Mapping[str, int],
-        host_budget: float,
+        unknown_symbols: Iterable[str],
     ) -> None:
-        """`held_out` has the features of the clips that validate, and `unused` why others do not.
-
-        `host_budget` is the most that the process may hold in the host's memory.
-        """
-        self._budget, self._material = host_budget, _material(dataset.language, held_out)
+        """`held_out` has the features of the clips that validate. `unused` has reasons."""
+        self._material = _material(dataset.language, held_out)
         earlier = read_if_whole(records.notes_file(self._run), Notes) or Notes()
         left_out = [
             Remark(what=clip.text, why=f"It cannot be trained on: {reason}.")
@@ -84,25 +83,28 @@ class Reporter:
                 Remark(what=clip.text, why=" ".join(clip.flags)) for clip in flagged[:MOST_REMARKS]
             ),
             "flagged_count": len(flagged),
-            "unknown_symbols": earlier.unknown_symbols or dict(unknown_symbols),
+            "unknown_symbols": tuple(sorted(unknown_symbols)),
         }
         # A continued run does not try again the clips that it could not use.
         if (count := len(unused) + len(dataset.rejected)) >= earlier.left_out_count:
             changes |= {"left_out": tuple(left_out[:MOST_REMARKS]), "left_out_count": count}
         self._notes = earlier.model_copy(update=changes)
 
+    @contextmanager
+    def watching(self, host_budget: float) -> Iterator[None]:
+        """Around the training. `host_budget` is the most that the process may hold in RAM."""
+        self._budget, status = host_budget, "Failed"
+        try:
+            yield
+            status = "Finished"
+        except (KeyboardInterrupt, SystemExit):
+            status = "Stopped"
+            raise
+        finally:
+            self._end(status)
+
     def checkpoint(self) -> None:
         """Call it whenever the run folder has a new `last/` and `summary.json`."""
-        self._update(must_sample=False)
-
-    def end(self, status: str) -> None:
-        self._notes = self._notes.model_copy(update={"status": status})
-        if status == "Finished":
-            self._update(must_sample=True)
-        else:  # `last/` may be older than the summary, and nobody wants to wait.
-            self._write()
-
-    def _update(self, must_sample: bool) -> None:
         summary = read_json(self._run / "summary.json")
         step, phase = summary["steps"], list(summary["updates"])[-1]
         for later in records.snapshot_steps(self._run):
@@ -112,11 +114,29 @@ class Reporter:
         changes = {"peak_bytes": {**peaks, phase: max(summary["peak_bytes"], peaks.get(phase, 0))}}
         best = step if self._last_is_best() else self._notes.best_step
         self._notes = self._notes.model_copy(update={**changes, "best_step": best})
-        path = records.snapshot_file(self._run, step)
-        if not (earlier := read_if_whole(path, Snapshot)) or not earlier.samples:
-            samples, note = self._samples(must_sample or not step)
+        path, self._last_step = records.snapshot_file(self._run, step), step
+        # A continued run may have come to this step by another way than the one before it.
+        if step or not path.exists():
+            samples, note = self._samples("last", at_any_share=not step)
             write_document(path, Snapshot(step=step, phase=phase, samples=samples, note=note))
         self._write()
+
+    def _end(self, status: str) -> None:
+        self._notes = self._notes.model_copy(update={"status": status})
+        try:
+            if status == "Finished":
+                self._make_up_for("model", self._notes.best_step)
+                self._make_up_for("last", self._last_step)
+            self._write()
+        except OSError as error:  # It must not hide how the run itself ended.
+            logger.warning("The report could not be brought up to date: %s.", error.strerror)
+
+    def _make_up_for(self, folder: str, step: int | None) -> None:
+        """The weights that the user is left with get samples, even if others went without."""
+        path = records.snapshot_file(self._run, step or 0)
+        if step and (snapshot := read_if_whole(path, Snapshot)) and not snapshot.samples:
+            samples, note = self._samples(folder, at_any_share=True)
+            write_document(path, snapshot.model_copy(update={"samples": samples, "note": note}))
 
     def _write(self) -> None:
         write_document(records.notes_file(self._run), self._notes)
@@ -129,9 +149,9 @@ class Reporter:
         same, _, _ = filecmp.cmpfiles(self._run / "last", self._run / "model", names, shallow=False)
         return len(same) == len(names)
 
-    def _samples(self, at_any_share: bool) -> tuple[Sequence[Sample], str]:
+    def _samples(self, name: str, at_any_share: bool) -> tuple[tuple[Sample, ...], str]:
         assert self._material is not None
-        folder, now = self._run / "last", self._seconds()
+        folder, now = self._run / name, self._seconds()
         weights = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         if now + (1.5 * self._longest or weights / _WEIGHT_BYTES_A_SECOND) > self._limit:
             return (), "No samples: --minutes left no time for them."
@@ -143,7 +163,8 @@ class Reporter:
         began = time.monotonic()
         try:
             with _unlogged():
-                return take_samples(folder, self._material)
+                samples, note = take_samples(folder, self._material)
+            return tuple(samples), note
         except LeanTTSError as error:
             return (), f"No samples: {error}"
         finally:
@@ -171,10 +192,10 @@ def _material(language: str, held_out: Mapping[Clip, Path]) -> Material:
 @contextmanager
 def _unlogged() -> Iterator[None]:
     """Speaking's advice, such as on an untrained diffusion, is none for a model in training."""
-    logger = logging.getLogger("leantts")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    ours = logging.getLogger("leantts")
+    level = ours.level
+    ours.setLevel(logging.ERROR)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        ours.setLevel(level)
