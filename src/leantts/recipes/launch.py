@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +21,9 @@ from leantts.planner.search import GPU_CONTEXT_BYTES, Forecast
 from leantts.recipes.corpus import Corpus, gather, recall
 from leantts.recipes.course import Course
 from leantts.recipes.fitting import Fitting, as_json, budget_of, describe, free_bytes
+from leantts.recipes.noting import NotingSource
 from leantts.recipes.wishes import Wishes
+from leantts.report.reporter import Reporter
 from leantts.runtime.memory import cap_allocator, peak_bytes
 from leantts.runtime.precision import DTYPES
 from leantts.training.engine import Setup
@@ -60,6 +63,7 @@ class Launch:
         self._before = RunRecord.model_validate_json(stored) if stored else None
         self._read_clips = self._before.read_clips if self._before else None
         self._earlier_seconds = 0.0
+        self._reporter = Reporter(run.folder, self._seconds, wishes.minutes)
 
     def read(self, source: str | Path, language: str | None, spoken: str = "en-us") -> Dataset:
         """The recordings, or as many as there is time for. `spoken` is the default language."""
@@ -110,12 +114,14 @@ class Launch:
         if setup.device.type != "cpu":
             plans = [try_out(*pair, setup) for pair in zip(phases, plans, strict=True)]
 
-        keeper = Keeper(course.learner, run, setup, wishes.common.checkpoint)
+        keeper = Keeper(course.learner, run, setup, wishes.common.checkpoint, self._reporter.checkpoint)
         used = dict(zip(("training_clips", "validation_clips"), _ids(corpus), strict=True))
         keeper.write(lambda: run.open(record.model_copy(update=used), resume and resume[1].steps))
         planned = [as_json(*pair) for pair in zip(phases, forecasts, strict=True)]
         keeper.write(lambda: run.write("plan.json", {"budget_bytes": budget, "phases": planned}))
-        Trainer(keeper, schedule, setup, self._clock).train(phases, plans, length, resume)
+        host_budget = budget if setup.device.type == "cpu" else math.inf
+        with self._reporter.watching(host_budget) if team.leads else nullcontext():
+            Trainer(keeper, schedule, setup, self._clock).train(phases, plans, length, resume)
         self._warn_of_overruns()
 
     def _seconds(self) -> float:
@@ -202,7 +208,8 @@ class Launch:
 
     def _corpus(self, task: Task, length: Length, deadline: float | None, resumes: bool) -> Corpus:
         course, before = task.course, self._before
-        clips, extractor = [*course.dataset.clips, *task.validation], course.extractor()
+        clips = [*course.dataset.clips, *task.validation]
+        extractor = NotingSource(course.extractor())
 
         def choose() -> tuple[Sequence[str], Sequence[str]]:
             pool, held_out = course.dataset.clips, task.validation
@@ -230,7 +237,11 @@ class Launch:
             return training, validation
 
         chosen = self._team.lead(choose)
-        return self._team.in_turn(lambda: recall(clips, extractor, *chosen))
+        corpus = self._team.in_turn(lambda: recall(clips, extractor, *chosen))
+        held_out = {example.clip: example.features_file for example in corpus.validation}
+        problems = extractor.unusable, extractor.unknown_symbols
+        self._team.lead(lambda: self._reporter.begin(course.dataset, held_out, *problems))
+        return corpus
 
     def _warn_of_overruns(self) -> None:
         budget, minutes = self._wishes.budget, self._wishes.minutes

@@ -1,0 +1,20 @@
+"""Remembers why clips could not be used, for the run's report."""
+
+from pathlib import Path
+
+from leantts.data.dataset import Clip
+from leantts.recipes.extraction import FeatureSource, MismatchError
+
+
+class NotingSource:
+    def __init__(self, source: FeatureSource) -> None:
+        self._source = source
+        self.unknown_symbols = source.unknown_symbols
+        self.unusable: dict[Clip, str] = {}
+
+    def features_file(self, clip: Clip) -> Path:
+        try:
+            return self._source.features_file(clip)
+        except MismatchError as error:
+            self.unusable[clip] = str(error)
+            raise
