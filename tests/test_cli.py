@@ -94,3 +94,9 @@ def test_a_mendable_mistake_gets_one_message_and_status_2(
     assert errors.count("Error: ") == 1
     assert cause in errors.split("Error: ")[1]
     assert not list(tmp_path.glob("out*"))
+
+
+def test_a_text_past_the_limit_is_refused_before_a_model_is_opened(command, tmp_path):
+    status, _, errors = command("say", "ab " * 333_334, "-o", tmp_path / "a.wav", "--model", "none")
+    assert status == 2
+    assert "the limit is 1,000,000" in errors

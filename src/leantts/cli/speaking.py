@@ -11,7 +11,8 @@ from typer import Argument, Option
 from leantts.cli.options import MODELS, Device, Json, Language, Source
 from leantts.errors import LeanTTSError
 
-_MOST_TEXT_BYTES = 1_000_000
+# Room for the longest text that is spoken, in any script and encoding.
+_MOST_TEXT_BYTES = 4 * 2**20
 
 
 def say(
@@ -43,7 +44,7 @@ def say(
     device: Device = "auto",
 ) -> None:
     """Speak a text."""
-    from leantts.audio.io import check_writable
+    from leantts.audio.io import check_writable, write_blocks
 
     words = _text_to_say(text, file, language)
     check_writable(out)
@@ -53,7 +54,7 @@ def say(
     from leantts.synthesis.speaker import load
 
     speaker = load(model, vocoder=vocoder, device=device)
-    speech = speaker.say(
+    chunks = speaker.stream(
         words,
         voice=voice,
         like=like,
@@ -66,21 +67,21 @@ def say(
         diffusion_steps=diffusion_steps,
         guidance=guidance,
     )
-    speech.save(out)
-    print(f"Wrote {out} ({len(speech.samples) / speech.sample_rate:.1f} s).", file=sys.stderr)
+    seconds = write_blocks(out, ((chunk.samples, chunk.sample_rate) for chunk in chunks))
+    print(f"Wrote {out} ({seconds:.1f} s).", file=sys.stderr)
 
 
 def _text_to_say(text: str | None, file: Path | None, language: str | None) -> str:
     from leantts.text.files import read_text
+    from leantts.text.splitting import require_speakable
 
     if text is not None and file is not None:
         raise LeanTTSError("Give either a text or --file, not both.")
     if file is not None:
-        if file.is_file() and file.stat().st_size > _MOST_TEXT_BYTES:
-            raise LeanTTSError(f"{file} is over {_MOST_TEXT_BYTES:,} bytes. Speak it in parts.")
-        return read_text(file, language or "en")
+        text = read_text(file, language or "en", _MOST_TEXT_BYTES)
     if text is None:
         raise LeanTTSError('There is nothing to say. Try: leantts say "Hello" -o hello.wav')
+    require_speakable(text)
     return text
 
 

@@ -114,7 +114,9 @@ class Launch:
         if setup.device.type != "cpu":
             plans = [try_out(*pair, setup) for pair in zip(phases, plans, strict=True)]
 
-        keeper = Keeper(course.learner, run, setup, wishes.common.checkpoint, self._reporter.checkpoint)
+        keeper = Keeper(
+            course.learner, run, setup, wishes.common.checkpoint, self._reporter.checkpoint
+        )
         used = dict(zip(("training_clips", "validation_clips"), _ids(corpus), strict=True))
         keeper.write(lambda: run.open(record.model_copy(update=used), resume and resume[1].steps))
         planned = [as_json(*pair) for pair in zip(phases, forecasts, strict=True)]

@@ -26,7 +26,7 @@ from leantts.synthesis.opening import split_at_pause
 from leantts.synthesis.styles import Sampling, Stylist
 from leantts.synthesis.tuning import tuned
 from leantts.text.phonemes import phonemize
-from leantts.text.splitting import split_text
+from leantts.text.splitting import require_speakable, split_text
 from leantts.text.symbols import SymbolTable
 
 logger = logging.getLogger(__name__)
@@ -170,6 +170,7 @@ class Speaker:
                 yield self._render(part, style, draws)
 
     def _tokenize(self, text: str, language: str, phonemes: bool) -> list[list[int]]:
+        require_speakable(text)
         limit = min(_MOST_PHONEMES, self._card.architecture.bert.max_tokens - 2)
         spelt = [text]
         if not phonemes:

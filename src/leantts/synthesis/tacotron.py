@@ -17,6 +17,7 @@ from leantts.runtime.draws import Draws, seed_of
 from leantts.synthesis.speaker import Speaker, Speech
 from leantts.synthesis.vocoder import Vocoder
 from leantts.text.spelling import ids_of, pieces_of
+from leantts.text.splitting import require_speakable
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +64,7 @@ class TacotronSpeaker(Speaker):
         return (self._utter(s, Draws((seed_of(seed, i),))) for i, s in enumerate(sentences))
 
     def _sentences(self, text: str) -> list[list[str]]:
+        require_speakable(text)
         known, unknown, sentences = set(self._spelling.symbols), Counter[str](), []
         for piece in pieces_of(text, self._spelling.cleaner, _MOST_SYMBOLS):
             unknown.update(symbol for symbol in piece if symbol not in known)
