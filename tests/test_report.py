@@ -1,0 +1,267 @@
+"""`report.html`, in a real browser."""
+
+import json
+import os
+import shutil
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import soundfile
+import torch
+from playwright.sync_api import expect, sync_playwright
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny import hum
+
+import leantts
+from leantts.data.prepare import open_source
+from leantts.evaluation import evaluate
+from leantts.report import board, records, reporter
+from leantts.report.metrics import Curve, Metrics
+from leantts.report.page import write_page
+from leantts.report.reporter import Reporter
+from leantts.training.engine import Engine
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MARKUP = "</td><script>document.title='x'</script><img src=a> {{ 7*7 }} &amp;"
+OPTIONS = {"steps": 4, "crop": 1}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a copy of a run's page alone and offline, and fails on any request or complaint."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on(
+        "request",
+        lambda r: r.url.startswith("data:") or r.is_navigation_request() or trouble.append(r.url),
+    )
+
+    def visit(run):
+        page.goto(Path(shutil.copy(run / "report.html", tmp_path)).as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert trouble == []
+
+
+@pytest.fixture(scope="module")
+def source(recordings, tmp_path_factory):
+    folder = shutil.copytree(recordings, tmp_path_factory.mktemp("source") / "clips")
+    soundfile.write(folder / "short.wav", hum(0.3, 150, 16000), 16000)
+    with (folder / "list.txt").open("a") as listing:
+        listing.write(f"<b>gone.wav|Gone.|ann\nshort.wav|{MARKUP}|ann\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tune(source, tiny_base):
+    return lambda out, **changes: leantts.finetune(source, out, base=tiny_base, **OPTIONS | changes)
+
+
+@pytest.fixture(scope="module")
+def run(tune, tmp_path_factory):
+    return tune(tmp_path_factory.mktemp("runs") / "<i>me", steps=8)
+
+
+def lines(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def snapshots(run):
+    paths = (records.snapshot_file(run, step) for step in records.snapshot_steps(run))
+    return [records.read_if_whole(path, records.Snapshot) for path in paths]
+
+
+def test_the_same_sentences_play_before_and_at_each_checkpoint(run, visit):
+    page = visit(run)
+    steps = [f"Step {line['step']}" for line in lines(run) if "validation" in line]
+    expect(page.locator(".checkpoint h3")).to_have_text(["Before", *steps])
+    expect(page.locator(".checkpoint figcaption")).to_contain_text(
+        ["The rain had stopped", "Shall we walk"] * (1 + len(steps))
+    )
+    expect(page.locator(".best")).to_have_count(1)
+    players = page.locator(".checkpoint audio")
+    assert players.nth(0).get_attribute("src") != players.nth(-2).get_attribute("src")
+    players.last.evaluate(
+        "player => { player.muted = true; player.playbackRate = 4; player.play() }"
+    )
+    expect(players.last).to_have_js_property("ended", True, timeout=60_000)
+    seconds = snapshots(run)[-1].samples[-1].seconds
+    assert players.last.evaluate("player => player.duration") == pytest.approx(seconds, abs=0.15)
+    for kind in ("spectrogram", "alignment"):
+        heights = page.locator(f".checkpoint img.{kind}").evaluate_all(
+            "i => i.map(e => e.naturalHeight)"
+        )
+        assert len(heights) == players.count()
+        assert min(heights) > 20
+
+
+def test_every_loss_of_every_phase_has_its_curve_and_memory_its_plan(run, visit):
+    page, plan = visit(run), json.loads((run / "plan.json").read_text())
+    expect(page.locator("header")).to_contain_text("Finished")
+    expect(page.locator("#losses h3")).to_have_text(["prosody", "timbre"])
+    for index, phase in enumerate(plan["phases"]):
+        own = [line for line in lines(run) if line["phase"] == phase["name"]]
+        for term in own[0]["losses"]:
+            chart = page.locator(".charts").nth(index).get_by_label(f"{term} by step", exact=True)
+            heights = chart.locator(".training circle").evaluate_all(
+                "c => c.map(e => e.cy.baseVal.value)"
+            )
+            values = [line["losses"][term] for line in own]
+            assert len(heights) == len(values)
+            assert heights[values.index(max(values))] == min(heights)
+        predicted = (phase["tensor_bytes"] + phase["margin_bytes"]) / 2**30
+        expect(page.locator("#memory tr").nth(index + 1)).to_contain_text(f"{predicted:.2f} GiB")
+    peak = json.loads((run / "summary.json").read_text())["peak_bytes"]
+    expect(page.locator("#memory")).to_contain_text(f"so far is {peak / 2**30:.2f} GiB")
+
+
+def test_what_was_skipped_is_named_and_stays_text(run, visit):
+    page = visit(run)
+    expect(page).to_have_title("<i>me · leantts")
+    skipped = page.locator("#skipped details").first
+    expect(skipped.locator("tr")).to_contain_text([MARKUP, "<b>gone.wav, line 7"])
+    expect(page.locator("script, h1 i, #skipped img, #skipped b")).to_have_count(0)
+
+
+def test_eval_adds_its_scores(run, source, tmp_path, monkeypatch, visit):
+    copy = shutil.copytree(run, tmp_path / "run")
+    row = evaluate.Sentence("ann", None, "Said.", MARKUP, 0.8, 4.0)
+    monkeypatch.setattr(
+        evaluate, "score", lambda *_: evaluate.Scores(0.025, 0.812, 3.9, None, 4.1, (row,))
+    )
+    evaluate.evaluate(copy, source)
+    scores = visit(copy).locator("#scores")
+    expect(scores.locator("dd")).to_contain_text(["2.5%", "0.812", "3.90"])
+    expect(scores).to_contain_text(MARKUP)
+
+
+def test_the_report_changes_neither_the_weights_nor_the_draws(run, tune, tmp_path, monkeypatch):
+    monkeypatch.setattr(Reporter, "checkpoint", lambda _: None)
+    unwatched = tune(tmp_path / "run", steps=8)
+    assert not snapshots(unwatched)
+    for name in ("model/model.safetensors", "last/model.safetensors", "last/model.json"):
+        assert (unwatched / name).read_bytes() == (run / name).read_bytes()
+
+
+def test_a_stopped_run_says_so_and_its_logs_go_on_without_repeats(
+    tune, tmp_path, monkeypatch, visit
+):
+    run, update = tmp_path / "run", Engine.update
+
+    def interrupted(engine, *arguments):
+        if (run / "metrics.jsonl").exists() and len(lines(run)) == 1:
+            signal.raise_signal(signal.SIGINT)
+        return update(engine, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "update", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            tune(run)
+    expect(visit(run).locator("header")).to_contain_text("Stopped")
+    page = visit(tune(run))
+    expect(page.locator("header dd")).to_contain_text(["Finished", "4 of 4"])
+    expect(page.locator("#skipped")).to_contain_text("much too long for the recording")
+    logs = EventAccumulator(str(run / "tensorboard")).Reload()
+    own = [line for line in lines(run) if line["phase"] == "timbre"]
+    for term in own[0]["losses"]:
+        events = logs.Scalars(f"timbre/training/{term}")
+        assert [event.step for event in events] == [line["step"] for line in own]
+        assert [e.value for e in events] == pytest.approx([line["losses"][term] for line in own])
+
+
+@pytest.fixture
+def watch(run, source, tmp_path):
+    """Has a reporter with the given limits look at the finished run, and gives its snapshot."""
+
+    def watch(seconds=0.0, minutes=None, budget=float("inf"), **material):
+        copy = shutil.copytree(
+            run, tmp_path / "run", ignore=shutil.ignore_patterns("report*", "tensorboard")
+        )
+        watcher, dataset = Reporter(copy, lambda: seconds, minutes), open_source(source)
+        watcher.begin(replace(dataset, **material), {dataset.clips[0]: Path()}, {}, ())
+        with watcher.watching(budget):
+            watcher.checkpoint()
+        assert (copy / "report.html").exists()
+        return snapshots(copy)[-1]
+
+    return watch
+
+
+@pytest.mark.parametrize(
+    ("limits", "cause"),
+    [({"seconds": 58, "minutes": 1}, "--minutes"), ({"budget": 2**20}, "--memory")],
+)
+def test_samples_give_way_to_the_runs_limits(watch, monkeypatch, limits, cause):
+    monkeypatch.setattr(reporter, "take_samples", lambda *_: pytest.fail("It spoke."))
+    assert cause in watch(**limits).note
+
+
+def test_another_language_hears_a_held_out_sentence_and_needs_no_tensorboard(
+    watch, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(board, "find_spec", lambda _: None)
+    state = torch.get_rng_state()
+    [sample] = watch(language="de").samples
+    assert sample.text == "The river runs past the mill."
+    assert torch.equal(torch.get_rng_state(), state)
+    assert not (tmp_path / "run" / "tensorboard").exists()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "shown"),
+    [
+        ("plbert", set()),
+        ("aligner", {"alignment"}),
+        ("stage1", {"audio", "spectrogram", "alignment"}),
+        ("waveglow", {"audio", "spectrogram"}),
+        ("tacotron2", {"spectrogram", "alignment"}),
+    ],
+)
+def test_a_model_that_cannot_speak_shows_what_it_can_do(recordings, tmp_path, visit, recipe, shown):
+    run = leantts.train(recordings, tmp_path / "run", recipe=recipe, arch="tiny", steps=2, batch=1)
+    last = visit(run).locator(".checkpoint").last
+    parts = {"audio": "audio", "spectrogram": ".spectrogram", "alignment": ".alignment"}
+    assert {name for name, part in parts.items() if last.locator(part).count()} == shown
+    expect(last.locator(".note")).not_to_contain_text("No samples")
+
+
+def test_a_report_in_format_1_is_still_shown_even_with_a_damaged_part(tmp_path, visit, caplog):
+    run = shutil.copytree(FIXTURES / "run-v1", tmp_path / "run")
+    shutil.copytree(FIXTURES / "report-v1", run / "report")
+    (run / "report" / "step-00000009.json").write_text("{")
+    fault = {"terms": ["loss mel"], "clips": ["a.flac"]}
+    with (run / "metrics.jsonl").open("a") as log:
+        line = {"step": 9, "phase": "timbre", "losses": {"mel": None}, "skipped": fault}
+        log.write(json.dumps({**line, "rolled_back_to": 3}) + '\n{"step": 10')
+    metrics = Metrics(run / "metrics.jsonl")
+    assert list(metrics.read_on())[-1]["step"] == 9
+    write_page(run, metrics)
+    page = visit(run)
+    expect(page.locator(".checkpoint")).to_contain_text(["Kept in model/"])
+    expect(page.locator("#scores dd")).to_contain_text(["0.0%", "0.900"])
+    expect(page.locator("#skipped tr")).to_contain_text(
+        ["b.wav", "loss mel not finite", "of step 3"]
+    )
+    assert "step-00000009.json" in caplog.text
+
+
+def test_a_curve_of_any_length_keeps_few_points_and_its_shape():
+    curve = Curve()
+    for step in range(100_000):
+        curve.add(step, 2 * step)
+    assert 100 < len(curve.points()) <= 240
+    assert all(value == 2 * step for step, value in curve.points())
+    assert curve.points()[-1][0] > 99_000
