@@ -209,6 +209,24 @@ def test_samples_give_way_to_the_runs_limits(watch, monkeypatch, limits, cause):
     assert cause in watch(**limits).note
 
 
+def test_close_checkpoints_go_without_samples_but_not_the_last(tune, tmp_path, monkeypatch, visit):
+    monkeypatch.setattr(reporter, "_FREE_SECONDS", 0)
+    monkeypatch.setattr(reporter, "_TIME_SHARE", 1e-9)
+    shown, write = [], reporter.write_page
+
+    def spy(run, metrics):
+        shown.append({step for phase in metrics.phases.values() for step in phase.scores})
+        write(run, metrics)
+
+    monkeypatch.setattr(reporter, "write_page", spy)
+    run = tune(tmp_path / "run")
+    best = records.read_if_whole(records.notes_file(run), records.Notes).best_step
+    assert {each.step for each in snapshots(run) if each.samples} == {0, best, 4}
+    expect(visit(run).locator("#listen")).to_contain_text("there are no samples of step")
+    # A reader of a live page sees each validation at once, and not with the next.
+    assert shown[-2] == shown[-1] == {0, 1, 2, 3, 4}
+
+
 def test_another_language_hears_a_held_out_sentence_and_needs_no_tensorboard(
     watch, monkeypatch, tmp_path
 ):

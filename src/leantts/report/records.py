@@ -28,7 +28,10 @@ class Sample(Settings):
 
 
 class Snapshot(Settings):
-    """The model after `step`. `note` says what the samples are, or why there are none."""
+    """The model after `step`. `note` says what the samples are, or why there are none.
+
+    With neither, it came too soon after the one before.
+    """
 
     version: int = 1
     step: int

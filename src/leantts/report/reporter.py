@@ -28,14 +28,15 @@ logger = logging.getLogger(__name__)
 _ENGLISH = ("The rain had stopped by morning.", "Shall we walk down to the bridge?")
 _SENTENCES = 2
 _IDEAL_SECONDS = 3
-# Of the run's time so far. Past it, only the best and the last weights still get samples.
+# Checkpoints that come quicker than this share of the time allows go without samples.
 _TIME_SHARE = 0.08
-# On top of that share, for a run that has no --minutes.
-_FREE_SECONDS = 30.0
+# What a run that has no --minutes may spend on them before that share applies.
+_FREE_SECONDS = 15.0
 # Kept back from --minutes for the interpreter's exit.
 _EXIT_SECONDS = 3.0
-# Until samples have been timed, and how much memory they take, both by the size of the weights.
-_WEIGHT_BYTES_A_SECOND = 25e6
+# A cautious guess at the time of the first samples. Later ones go by those before them.
+_WEIGHT_BYTES_A_SECOND = 12e6
+# The memory that samples need beside the weights.
 _WORK_FOR_EACH_WEIGHT_BYTE, _MOST_WORK_BYTES, _LEAST_WORK_BYTES = 2, 400 * 2**20, 32 * 2**20
 
 
@@ -54,7 +55,7 @@ class Reporter:
         self._material: Material | None = None
         self._last_step: int | None = None
         self._budget = math.inf
-        self._spent, self._longest = 0.0, 0.0
+        self._spent = self._longest = self._due = 0.0
 
     def begin(
         self,
@@ -104,9 +105,12 @@ class Reporter:
             self._end(status)
 
     def checkpoint(self) -> None:
-        """Call it whenever the run folder has a new `last/` and `summary.json`."""
+        """Call it whenever the run folder has a new `last/`, and when its validation is logged."""
         summary = read_json(self._run / "summary.json")
         step, phase = summary["steps"], list(summary["updates"])[-1]
+        if step == self._last_step:
+            self._write()
+            return
         for later in records.snapshot_steps(self._run):
             if later > step:  # The run has gone on from an earlier checkpoint.
                 records.snapshot_file(self._run, later).unlink()
@@ -155,8 +159,8 @@ class Reporter:
         weights = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         if now + (1.5 * self._longest or weights / _WEIGHT_BYTES_A_SECOND) > self._limit:
             return (), "No samples: --minutes left no time for them."
-        if not at_any_share and self._spent > self._free_seconds + _TIME_SHARE * now:
-            return (), "No samples: they had used up their share of the run's time."
+        if not at_any_share and self._spent >= self._free_seconds and now < self._due:
+            return (), ""
         work = min(_WORK_FOR_EACH_WEIGHT_BYTE * weights + _LEAST_WORK_BYTES, _MOST_WORK_BYTES)
         if not self._has_room(weights + work):
             return (), "No samples: --memory left no room for them."
@@ -170,8 +174,9 @@ class Reporter:
         finally:
             if weights > _LEAST_WORK_BYTES:
                 release_unused()
-            self._spent += time.monotonic() - began
-            self._longest = max(self._longest, time.monotonic() - began)
+            took = time.monotonic() - began
+            self._spent, self._longest = self._spent + took, max(self._longest, took)
+            self._due = now + took / _TIME_SHARE
 
     def _has_room(self, size: int) -> bool:
         most = min(self._budget, available_bytes(torch.device("cpu")))
