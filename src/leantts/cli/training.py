@@ -87,6 +87,7 @@ def finetune(
 ) -> None:
     """Teach a model the voice in some recordings. You need the speaker's consent."""
     run = _start("finetune", locals())
+    _announce(f"To hear how it learnt, open {run / 'report.html'}")
     _announce(f'Done. Try: leantts say "Good morning." --model {quote(str(run))} -o morning.wav')
 
 

@@ -49,7 +49,7 @@ def first_broken(tensors: dict[str, Tensor]) -> str | None:
 class Keeper:
     """The leader reads and writes. The others wait, and get its tensors and its errors.
 
-    `observer` is called on the leader whenever the run folder has a new `last/`.
+    `observer` is called on the leader whenever the run folder has a new `last/` or validation.
     """
 
     def __init__(
@@ -97,6 +97,9 @@ class Keeper:
 
         self.write(work)
         self.summarize(position)
+        self.notify()
+
+    def notify(self) -> None:
         if self._observer is not None:
             self.write(self._observer)
 

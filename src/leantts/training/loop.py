@@ -182,6 +182,8 @@ class _Sitting:
                 line["rolled_back_to"] = self._roll_back()
         finally:
             self._keeper.write(lambda: self._keeper.run.log(line))
+        if sound and validates:
+            self._keeper.notify()
         if sound and saves:
             if not validates:
                 self._loader.settle()
