@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -36,8 +37,10 @@ _FREE_SECONDS = 15.0
 _EXIT_SECONDS = 3.0
 # A cautious guess at the time of the first samples. Later ones go by those before them.
 _WEIGHT_BYTES_A_SECOND = 12e6
-# The memory that samples need beside the weights.
-_WORK_FOR_EACH_WEIGHT_BYTE, _MOST_WORK_BYTES, _LEAST_WORK_BYTES = 2, 400 * 2**20, 32 * 2**20
+# What a second of a sample needs beside the weights: this share of them, within these bounds.
+# The published HiFi-GAN decoder, which needs the most, takes 110 MiB.
+_WORK_SHARE, _LEAST_WORK_BYTES, _MOST_WORK_BYTES = 0.4, 8 * 2**20, 125 * 2**20
+_SHORTEST_SECONDS = 2.5
 
 
 class Reporter:
@@ -161,29 +164,28 @@ class Reporter:
             return (), "No samples: --minutes left no time for them."
         if not at_any_share and self._spent >= self._free_seconds and now < self._due:
             return (), ""
-        work = min(_WORK_FOR_EACH_WEIGHT_BYTE * weights + _LEAST_WORK_BYTES, _MOST_WORK_BYTES)
-        if not self._has_room(weights + work):
+        work = min(max(_WORK_SHARE * weights, _LEAST_WORK_BYTES), _MOST_WORK_BYTES)
+        # Collecting garbage would take longer than a tiny model's samples.
+        is_large = work > _LEAST_WORK_BYTES
+        if is_large:
+            release_unused()
+        room = min(self._budget, available_bytes(torch.device("cpu"))) - resident_bytes()
+        seconds = min((room - weights) / work, self._material.most_seconds)
+        if seconds < _SHORTEST_SECONDS:
             return (), "No samples: --memory left no room for them."
         began = time.monotonic()
         try:
             with _unlogged():
-                samples, note = take_samples(folder, self._material)
+                samples, note = take_samples(folder, replace(self._material, most_seconds=seconds))
             return tuple(samples), note
         except LeanTTSError as error:
             return (), f"No samples: {error}"
         finally:
-            if weights > _LEAST_WORK_BYTES:
+            if is_large:
                 release_unused()
             took = time.monotonic() - began
             self._spent, self._longest = self._spent + took, max(self._longest, took)
             self._due = now + took / _TIME_SHARE
-
-    def _has_room(self, size: int) -> bool:
-        most = min(self._budget, available_bytes(torch.device("cpu")))
-        # Freed memory that the process still holds is not always used again.
-        if resident_bytes() + size > most or size > _MOST_WORK_BYTES:
-            release_unused()
-        return resident_bytes() + size <= most
 
 
 def _material(language: str, held_out: Mapping[Clip, Path]) -> Material:

@@ -31,8 +31,6 @@ from leantts.text.phonemes import phonemize, respell
 from leantts.text.spelling import ids_of, pieces_of
 from leantts.text.symbols import SymbolTable
 
-# Bounds the memory and the time of a sample, whatever durations a model in training predicts.
-MOST_SECONDS = 5
 _MOST_VOCODED_SECONDS = 2
 _MOST_SYMBOLS = 120
 _QUIETEST_MEL, _LOUDEST_MEL = -11.5, 1.0
@@ -42,12 +40,16 @@ _DRAWS = Draws((0,))
 
 @dataclass(frozen=True)
 class Material:
-    """`sentences` are texts, each with whether it is IPA. `features` are those of `clip`."""
+    """`sentences` are texts, each with whether it is IPA. `features` are those of `clip`.
+
+    `most_seconds` bounds memory and time, whatever durations a model in training predicts.
+    """
 
     language: str
     sentences: tuple[tuple[str, bool], ...]
     clip: Clip
     features: Path
+    most_seconds: float = 5.0
 
 
 @torch.no_grad()
@@ -57,14 +59,14 @@ def take_samples(folder: Path, material: Material) -> tuple[list[Sample], str]:
     if isinstance(model, WaveGlowModel):
         return [_vocoded(model, material.clip)], "The recording, rebuilt from its mel."
     if isinstance(model, TacotronModel):
-        samples = [_attended(model, text) for text, _ in material.sentences]
+        samples = [_attended(model, text, material.most_seconds) for text, _ in material.sentences]
         return samples, "A Tacotron 2 makes mels. To hear them: leantts say --vocoder."
     if not {"predictor", "decoder"} & set(model.card.untrained):
         return [_spoken(model, material, *sentence) for sentence in material.sentences], ""
     features = Features.read(material.features)
     if not model.card.has_trained("text_aligner") or not len(features.wave):
         return [], "The model cannot speak at this point."
-    return [_rebuilt(model, material.clip, features)], "It cannot speak yet: this is a recording."
+    return [_rebuilt(model, material, features)], "It cannot speak yet: this is a recording."
 
 
 def _spoken(model: Model, material: Material, text: str, in_ipa: bool) -> Sample:
@@ -79,10 +81,10 @@ def _spoken(model: Model, material: Material, text: str, in_ipa: bool) -> Sample
     _require_finite(style)
     performance = delivery_of(card).perform(network, tokens, style)
     alignment = F.one_hot(torch.repeat_interleave(performance.durations)).T
-    return _rendered(model, text, performance, style, alignment)
+    return _rendered(model, text, performance, style, alignment, material.most_seconds)
 
 
-def _rebuilt(model: Model, clip: Clip, features: Features) -> Sample:
+def _rebuilt(model: Model, material: Material, features: Features) -> Sample:
     """A recording's alignment and, once the first stage has begun, its sound from the decoder."""
     assert model.support is not None
     mel, tokens = model_mel(features.wave)[None, :, :-1], features.tokens[None]
@@ -91,19 +93,26 @@ def _rebuilt(model: Model, clip: Clip, features: Features) -> Sample:
     _require_finite(soft)
     if "decoder" in model.card.untrained or not model.card.has_trained("style_encoder"):
         seconds = features.frames * FRAME / SAMPLE_RATE
-        return Sample(text=clip.text, seconds=seconds, alignment=alignment_picture(soft[0]))
+        return Sample(
+            text=material.clip.text, seconds=seconds, alignment=alignment_picture(soft[0])
+        )
     hard = monotonic_path(soft, lengths, frames)
     text, durations = model.network.text_encoder(tokens, lengths) @ hard, hard[0].sum(-1)
     curves = features.pitch[None], features.energy[None]
     style = model.support.style_encoder(mel)[0].repeat(2)
     performance = Performance(durations.long(), text, *curves, durations)
-    return _rendered(model, clip.text, performance, style, soft[0])
+    return _rendered(model, material.clip.text, performance, style, soft[0], material.most_seconds)
 
 
 def _rendered(
-    model: Model, text: str, performance: Performance, style: Tensor, alignment: Tensor
+    model: Model,
+    text: str,
+    performance: Performance,
+    style: Tensor,
+    alignment: Tensor,
+    seconds: float,
 ) -> Sample:
-    frames = MOST_SECONDS * SAMPLE_RATE // FRAME
+    frames = int(seconds * SAMPLE_RATE / FRAME)
     opening = replace(
         performance,
         text=performance.text[..., :frames],
@@ -125,12 +134,12 @@ def _vocoded(model: WaveGlowModel, clip: Clip) -> Sample:
     return sample_of(clip.text, rebuilt.numpy(), rate)
 
 
-def _attended(model: TacotronModel, text: str) -> Sample:
+def _attended(model: TacotronModel, text: str, seconds: float) -> Sample:
     spelling, audio = model.card.text, model.card.audio
     pieces = pieces_of(text, spelling.cleaner, _MOST_SYMBOLS)
     symbols = [symbol for piece in pieces for symbol in piece if symbol in spelling.symbols]
     ids = torch.tensor([ids_of(symbols[:_MOST_SYMBOLS], spelling.symbols)])
-    frames = min(model.card.stopping.most_frames, MOST_SECONDS * audio.sample_rate // audio.hop)
+    frames = min(model.card.stopping.most_frames, int(seconds * audio.sample_rate / audio.hop))
     said, _ = model.network.eval().speak(ids, _DRAWS, model.card.stopping.threshold, frames)
     return Sample(
         text=text,
