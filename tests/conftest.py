@@ -5,12 +5,21 @@ from tiny import tiny_model, write_recordings
 
 from leantts.catalog.folder import save_model
 from leantts.cli import main
+from leantts.report import reporter
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LEANTTS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _few_samples():
+    """In a tiny run, the report's samples at every checkpoint would outlast the training."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reporter, "_FREE_SECONDS", 0)
         yield
 
 

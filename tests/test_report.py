@@ -72,7 +72,9 @@ def tune(source, tiny_base):
 
 @pytest.fixture(scope="module")
 def run(tune, tmp_path_factory):
-    return tune(tmp_path_factory.mktemp("runs") / "<i>me", steps=8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reporter, "_FREE_SECONDS", float("inf"))
+        return tune(tmp_path_factory.mktemp("runs") / "<i>me", steps=8)
 
 
 def lines(run):
@@ -210,7 +212,6 @@ def test_samples_give_way_to_the_runs_limits(watch, monkeypatch, limits, cause):
 
 
 def test_close_checkpoints_go_without_samples_but_not_the_last(tune, tmp_path, monkeypatch, visit):
-    monkeypatch.setattr(reporter, "_FREE_SECONDS", 0)
     monkeypatch.setattr(reporter, "_TIME_SHARE", 1e-9)
     shown, write = [], reporter.write_page
 

@@ -77,7 +77,8 @@ def _spoken(model: Model, material: Material, text: str, in_ipa: bool) -> Sample
     tokens = with_boundary(ids if card.current_habits() else [*ids, BOUNDARY_TOKEN], _CPU)
     name = material.clip.speaker if material.clip.speaker in card.voices else None
     voice = stylist.voice(name, material.clip.audio if needs_reference(card) else None)
-    style = stylist.style(tokens, voice and voice.style_for(len(ids)), None, Sampling(), _DRAWS)
+    reference = voice.style_for(len(ids)) if voice else None
+    style = stylist.style(tokens, reference, None, Sampling(), _DRAWS)
     _require_finite(style)
     performance = delivery_of(card).perform(network, tokens, style)
     alignment = F.one_hot(torch.repeat_interleave(performance.durations)).T
