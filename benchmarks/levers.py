@@ -26,6 +26,7 @@ from leantts.recipes.corpus import Corpus
 from leantts.recipes.fitting import Fitting
 from leantts.recipes.planning import planned_course
 from leantts.recipes.wishes import Wishes
+from leantts.runtime.budget import within_budget
 from leantts.runtime.device import choose_device
 from leantts.runtime.memory import peak_bytes
 from leantts.runtime.plan import Plan
@@ -126,7 +127,8 @@ def measure_levers(options: argparse.Namespace, device: torch.device) -> list[Ro
         planner = replace(fitting.planner, target=Target(device.type, 1, setup.optimizer_bits))
         forecast = planner.forecast(fitting.phases[index], [plan])
         reset_peak(device)
-        measured = measure(phase, plan, setup, target)
+        with within_budget(device, forecast.total_bytes, target.unseen_bytes):
+            measured = measure(phase, plan, setup, target)
         sizes = (measured.tensor_bytes, forecast.tensors.peak)
         sizes += (process_peak(device), forecast.total_bytes)
         rows.append(Row(name, *(size / GIB for size in sizes), measured.seconds_per_step))

@@ -151,6 +151,18 @@ def test_an_slm_step_that_never_succeeds_fails_the_run(lists, tmp_path, monkeypa
         leantts.train(lists["one"], tmp_path / "run", overrides=joint_alone, **options)
 
 
+def test_the_slm_critic_makes_up_for_a_first_step_that_was_skipped(lists, tmp_path, monkeypatch):
+    factors = iter([torch.nan, 1.0])
+    monkeypatch.setattr(
+        "leantts.recipes.published.slm_step.least_squares_generator_loss",
+        lambda logits: logits.mean(1) * (1.0 if logits.is_meta else next(factors)),
+    )
+    joint_alone = {**SHORT["overrides"], "epochs.prosody": 0, "epochs.diffusion": 0}
+    options = {"recipe": "full", "arch": "tiny", "batch": 1, "crop": 1, "steps": 2}
+    run = leantts.train(lists["one"], tmp_path / "run", overrides=joint_alone, **options)
+    assert json.loads((run / "summary.json").read_text())["updates"]["joint"]["wd"] == 1
+
+
 def test_a_new_model_takes_in_the_symbols_of_its_language(recordings, tmp_path):
     (tmp_path / "list.txt").write_text(f"{recordings}/0.wav|Un bon vin blanc.\n")
     run = leantts.train(

@@ -12,8 +12,10 @@ import time
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
 from filelock import FileLock
+from tiny import hum
 
 import leantts
 from leantts.recipes.quick.prosody import ProsodyPhase
@@ -328,3 +330,27 @@ def test_a_run_killed_at_random_moments_ends_the_same_bit_for_bit(recordings, tm
         assert attempt(tmp_path / "run") == 0
     assert len(summary(tmp_path / "run")["resumed_from"]) >= 4
     assert_same_end(tmp_path / "run", tmp_path / "alone")
+
+
+def test_a_continued_run_keeps_its_plan_until_the_budget_changes(tune, tmp_path):
+    def micro_batches(**options):
+        stored = json.loads((tune(tmp_path, batch=2, **options) / "plan.json").read_text())
+        return stored, [phase["micro_batch"] for phase in stored["phases"]]
+
+    stored, first = micro_batches(steps=2)
+    stored["phases"][1]["micro_batch"] = 1
+    (tmp_path / "plan.json").write_text(json.dumps(stored))
+    assert (first, micro_batches(steps=3)[1]) == ([2, 2], [2, 1])
+    assert micro_batches(steps=4, memory="20GiB")[1] == [2, 2]
+
+
+def test_a_hurried_run_goes_on_with_the_clips_that_it_read(tune, tmp_path):
+    for number in range(12):
+        soundfile.write(tmp_path / f"{number}.wav", hum(0.5, 100 + number, 16000), 16000)
+    (tmp_path / "list.txt").write_text("".join(f"{n}.wav|Good morning.\n" for n in range(12)))
+    run = tune(tmp_path / "run", tmp_path / "list.txt", steps=3, minutes=1e-6)
+    first = json.loads((run / "run.json").read_text())
+    assert len(first["read_clips"]) < 12
+    tune(run, tmp_path / "list.txt", steps=3, minutes=10)
+    assert json.loads((run / "run.json").read_text())["read_clips"] == first["read_clips"]
+    assert (summary(run)["resumed_from"], summary(run)["steps"]) == ([2], 3)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from leantts.planner.trace import LiveBytes, fused_lstms
 from leantts.runtime.device import meta_standing_for
+from leantts.runtime.memory import GPU_CONTEXT_BYTES
 from leantts.runtime.plan import Plan
 from leantts.runtime.shortcuts import taking_shortcuts
 from leantts.store.atomic import atomic_file
@@ -22,6 +23,8 @@ from leantts.training.engine import Engine, Setup, engaged
 from leantts.training.phase import Phase
 
 _META = torch.device("meta")
+# An estimate, like the context's.
+_NCCL_BYTES = round(0.4 * 2**30)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Target:
     def has_host(self) -> bool:
         """Whether what leaves the device leaves its budget too."""
         return self.kind == "cuda"
+
+    @property
+    def unseen_bytes(self) -> int:
+        """What a process holds on a GPU outside torch's allocator."""
+        return GPU_CONTEXT_BYTES + _NCCL_BYTES * (self.ranks > 1)
 
     def rows(self, phase: Phase) -> int:
         return -(-phase.batch_size // self.ranks)

@@ -1,6 +1,6 @@
 """Finding, for every phase, the fastest plan that fits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from leantts.config import GIB
@@ -12,7 +12,6 @@ from leantts.training.phase import Phase
 # allocator has not reused. docs/memory.md sets these figures beside measured peaks.
 _CPU_FIXED = 0.55 * GIB
 _CPU_FRAGMENTATION = 0.25
-GPU_CONTEXT_BYTES = round(0.6 * GIB)
 _GPU_WORKSPACES = 0.15 * GIB
 _GPU_FRAGMENTATION = 0.10
 
@@ -65,6 +64,12 @@ class Planner:
             tried, beside_guess = neighbour if beside_guess else (low + high) // 2, False
         return self.forecast(phase, plans[low:])
 
+    def kept(self, phase: Phase, budget: int, chosen: Callable[[Plan], bool]) -> Forecast | None:
+        """The plan that was `chosen` before, if it still fits."""
+        plans = self._plans(phase)
+        found = (self.forecast(phase, plans[i:]) for i, plan in enumerate(plans) if chosen(plan))
+        return next((forecast for forecast in found if forecast.total_bytes <= budget), None)
+
     def forecast(self, phase: Phase, plans: Sequence[Plan]) -> Forecast:
         """For the first of `plans`: its update or a validation, whichever takes more."""
         plan = plans[0]
@@ -86,7 +91,7 @@ class Planner:
         if self.target.kind == "cuda":
             # A waveform or two of each item waits on the device while the critics are updated.
             waiting = item * self.target.rows(phase)
-            fixed = GPU_CONTEXT_BYTES + _GPU_WORKSPACES
+            fixed = self.target.unseen_bytes + _GPU_WORKSPACES
             return round(fixed + _GPU_FRAGMENTATION * passing + waiting)
         # This step's batch, the next one, and those waveforms.
         batches = 3 * item * phase.batch_size

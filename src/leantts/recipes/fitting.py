@@ -1,8 +1,9 @@
 """Fitting a course to a budget: a plan for each phase, or what it would take."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from leantts.recipes.corpus import Corpus
 from leantts.recipes.course import Course
 from leantts.runtime.device import gpu_of
 from leantts.runtime.memory import available_bytes, release_unused, resident_bytes
+from leantts.runtime.plan import Plan
 from leantts.training.phase import Phase
 
 logger = logging.getLogger(__name__)
@@ -53,10 +55,17 @@ class Fitting:
         held = resident_bytes() - sum(tensor.nbytes for tensor in weights)
         self.planner = Planner(target, _spelt(course), max(0, held))
 
-    def forecasts(self, phases: Sequence[Phase], budget: int) -> list[Forecast]:
-        found: list[Forecast] = []
+    def forecasts(
+        self, phases: Sequence[Phase], budget: int, earlier: Sequence[Mapping[str, Any]] = ()
+    ) -> list[Forecast]:
+        """`earlier` is `as_json` of plans to keep while they fit, since each rounds its own way."""
+        before, found = {line["name"]: line for line in earlier}, list[Forecast]()
         for phase in track(phases, "Planning"):
-            found.append(self.planner.fastest(phase, budget, found[-1].plan if found else None))
+            kept = self.planner.kept(
+                phase, budget, partial(_is_plan_of, before.get(phase.name, {}))
+            )
+            guess = found[-1].plan if found else None
+            found.append(kept or self.planner.fastest(phase, budget, guess))
         return found
 
     def refusal(
@@ -94,13 +103,23 @@ class Fitting:
         return {flags: size for flags, size in savings.items() if size >= GIB / 200}
 
 
-def as_json(phase: Phase, forecast: Forecast) -> dict[str, Any]:
-    plan, tensors = forecast.plan, forecast.tensors
+def _levers(plan: Plan) -> dict[str, Any]:
     return {
-        "name": phase.name,
         "micro_batch": plan.micro_batch,
         "recompute": list(plan.recompute),
         "host_state": plan.host_state,
+    }
+
+
+def _is_plan_of(line: Mapping[str, Any], plan: Plan) -> bool:
+    return all(line.get(key) == value for key, value in _levers(plan).items())
+
+
+def as_json(phase: Phase, forecast: Forecast) -> dict[str, Any]:
+    tensors = forecast.tensors
+    return {
+        "name": phase.name,
+        **_levers(forecast.plan),
         "tensor_bytes": tensors.peak,
         "margin_bytes": forecast.margin_bytes,
         "bytes_by_kind": {

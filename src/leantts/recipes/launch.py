@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,14 +18,15 @@ from leantts.data.dataset import Clip, Dataset
 from leantts.data.prepare import open_source
 from leantts.errors import LeanTTSError
 from leantts.planner.footprint import Target
-from leantts.planner.search import GPU_CONTEXT_BYTES, Forecast
+from leantts.planner.search import Forecast
 from leantts.recipes.corpus import Corpus, gather, recall
 from leantts.recipes.course import Course
 from leantts.recipes.fitting import Fitting, as_json, budget_of, describe, free_bytes
 from leantts.recipes.noting import NotingSource
 from leantts.recipes.wishes import Wishes
 from leantts.report.reporter import Reporter
-from leantts.runtime.memory import cap_allocator, peak_bytes
+from leantts.runtime.budget import within_budget
+from leantts.runtime.memory import peak_bytes
 from leantts.runtime.precision import DTYPES
 from leantts.training.engine import Setup
 from leantts.training.keeper import Keeper, changeable
@@ -40,6 +42,7 @@ logger = logging.getLogger(__name__)
 # Of the time that is left. Aligning more would add clips that the run has no time to visit.
 _FEATURES_SHARE = 0.1
 _READING_SHARE = 0.1
+_PLAN_FILE = "plan.json"
 # Kept back from `minutes`: the interpreter's start and exit, and a slow last save.
 _CLOSING_SECONDS = 5.0
 _CLOSING_SHARE = 0.015
@@ -67,17 +70,22 @@ class Launch:
 
     def read(self, source: str | Path, language: str | None, spoken: str = "en-us") -> Dataset:
         """The recordings, or as many as there is time for. `spoken` is the default language."""
-        until, minutes = math.inf, self._wishes.minutes
-        if minutes is not None and self._before is None and self._team.size == 1:
-            until = time.monotonic() + _READING_SHARE * 60 * minutes
-        dataset = open_source(source, language, default_language=spoken, until=until)
-        if time.monotonic() > until:
-            self._read_clips = tuple(clip.id for clip in dataset.clips)
-        elif self._read_clips:
-            by_id = {clip.id: clip for clip in dataset.clips}
-            clips = [by_id[name] for name in self._read_clips if name in by_id]
-            return replace(dataset, clips=clips or dataset.clips)
-        return dataset
+        minutes, wanted = self._wishes.minutes, self._read_clips
+        seconds = math.inf
+        if wanted or (minutes is not None and self._before is None and self._team.size == 1):
+            seconds = _READING_SHARE * 60 * (minutes or math.inf)
+        while True:
+            until = time.monotonic() + seconds
+            dataset = open_source(source, language, default_language=spoken, until=until)
+            hurried, by_id = time.monotonic() > until, {clip.id: clip for clip in dataset.clips}
+            if not wanted:
+                self._read_clips = tuple(by_id) if hurried else None
+                return dataset
+            # A run goes on with the clips that it began with, and reads no further than to them.
+            if not hurried or by_id.keys() >= set(wanted):
+                clips = [by_id[name] for name in wanted if name in by_id]
+                return replace(dataset, clips=clips or dataset.clips)
+            seconds *= 2
 
     def run(self, make_task: Callable[["Launch"], Task]) -> None:
         wishes, setup, team, run = self._wishes, self._setup, self._team, self._run
@@ -103,27 +111,36 @@ class Launch:
                 )
                 return
             logger.info("Continuing from step %d.", resume[1].steps)
-        budget, forecasts = team.in_turn(lambda: self._plan(fitting))
+        asked = {"memory": wishes.budget, "device": setup.device.type, "ranks": team.size}
+        stored = team.lead(lambda: run.read(_PLAN_FILE))
+        earlier = stored["phases"] if resume and stored.get("asked") == asked else []
+        budget, forecasts = team.in_turn(lambda: self._plan(fitting, earlier))
         team.lead(lambda: run.require_room(self._disk_bytes(course, forecasts)))
 
-        cap_allocator(setup.device, budget - GPU_CONTEXT_BYTES)
-        course.learner.to(setup.device)
-        corpus = self._corpus(task, length, deadline, resume is not None)
-        course.note(corpus)
-        phases, plans = course.phases(course.learner, corpus), [each.plans for each in forecasts]
-        if setup.device.type != "cpu":
-            plans = [try_out(*pair, setup) for pair in zip(phases, plans, strict=True)]
+        with within_budget(setup.device, budget, fitting.planner.target.unseen_bytes):
+            course.learner.to(setup.device)
+            corpus = self._corpus(task, length, deadline, resume is not None)
+            course.note(corpus)
+            phases, plans = (
+                course.phases(course.learner, corpus),
+                [each.plans for each in forecasts],
+            )
+            if setup.device.type != "cpu":
+                plans = [try_out(*pair, setup) for pair in zip(phases, plans, strict=True)]
 
-        keeper = Keeper(
-            course.learner, run, setup, wishes.common.checkpoint, self._reporter.checkpoint
-        )
-        used = dict(zip(("training_clips", "validation_clips"), _ids(corpus), strict=True))
-        keeper.write(lambda: run.open(record.model_copy(update=used), resume and resume[1].steps))
-        planned = [as_json(*pair) for pair in zip(phases, forecasts, strict=True)]
-        keeper.write(lambda: run.write("plan.json", {"budget_bytes": budget, "phases": planned}))
-        host_budget = budget if setup.device.type == "cpu" else math.inf
-        with self._reporter.watching(host_budget) if team.leads else nullcontext():
-            Trainer(keeper, schedule, setup, self._clock).train(phases, plans, length, resume)
+            keeper = Keeper(
+                course.learner, run, setup, wishes.common.checkpoint, self._reporter.checkpoint
+            )
+            used = dict(zip(("training_clips", "validation_clips"), _ids(corpus), strict=True))
+            keeper.write(
+                lambda: run.open(record.model_copy(update=used), resume and resume[1].steps)
+            )
+            planned = [as_json(*pair) for pair in zip(phases, forecasts, strict=True)]
+            stored = {"asked": asked, "budget_bytes": budget, "phases": planned}
+            keeper.write(lambda: run.write(_PLAN_FILE, stored))
+            host_budget = budget if setup.device.type == "cpu" else math.inf
+            with self._reporter.watching(host_budget) if team.leads else nullcontext():
+                Trainer(keeper, schedule, setup, self._clock).train(phases, plans, length, resume)
         self._warn_of_overruns()
 
     def _seconds(self) -> float:
@@ -181,13 +198,13 @@ class Launch:
         found = self._team.lead(find)
         return found and (found[0], Position.model_validate_json(found[1]))
 
-    def _plan(self, fitting: Fitting) -> tuple[int, list[Forecast]]:
+    def _plan(self, fitting: Fitting, earlier: Sequence[Any]) -> tuple[int, list[Forecast]]:
         setup, phases = self._setup, fitting.phases
         # Asked before the weights move there, so that what is in use is other programs'.
         device = describe(setup.device)
         free = free_bytes(setup.device, self._team.local_size)
         budget = budget_of(self._wishes.budget, free)
-        forecasts = fitting.forecasts(phases, budget)
+        forecasts = fitting.forecasts(phases, budget, earlier)
         if refusal := fitting.refusal(phases, forecasts, budget, free):
             raise LeanTTSError(refusal)
         precision = next(name for name, dtype in DTYPES.items() if dtype == setup.precision)

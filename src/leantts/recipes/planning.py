@@ -18,7 +18,6 @@ from leantts.models.slm import SpeechModel, default_shaped_slm
 from leantts.models.styletts2.support import SUPPORT_MODULES
 from leantts.planner.footprint import Target
 from leantts.planner.measuring import measure as measure_step
-from leantts.planner.search import GPU_CONTEXT_BYTES
 from leantts.recipes.choosing import (
     FINE_TUNING_RECIPES,
     TRAINING_RECIPES,
@@ -33,9 +32,10 @@ from leantts.recipes.fitting import Fitting, as_json, budget_of, describe, free_
 from leantts.recipes.nvidia import Order, is_nvidia
 from leantts.recipes.published.course import LESSONS
 from leantts.recipes.wishes import Wishes
+from leantts.runtime.budget import within_budget
 from leantts.runtime.device import HOST, choose_device, without_weights
 from leantts.runtime.draws import seeded
-from leantts.runtime.memory import cap_allocator, peak_bytes
+from leantts.runtime.memory import peak_bytes
 from leantts.runtime.precision import choose_precision
 from leantts.training.engine import Setup
 from leantts.training.schedule import divide_steps
@@ -111,11 +111,11 @@ def plan(
     if refusal is not None:
         return result | {"refusal": refusal}
     if measure:
-        cap_allocator(chosen, budget - GPU_CONTEXT_BYTES)
         phases = course.phases(course.learner.to(chosen), Corpus([], []))
         for index, forecast, line in zip(wanted, forecasts, lines, strict=True):
             logger.info("Measuring a worst-case step of %s: %s.", names[index], forecast.plan)
-            measured = measure_step(phases[index], forecast.plan, setup, target)
+            with within_budget(chosen, budget, target.unseen_bytes):
+                measured = measure_step(phases[index], forecast.plan, setup, target)
             line["measured_tensor_bytes"] = measured.tensor_bytes
             line["seconds_per_step"] = round(measured.seconds_per_step, 3)
             line["updates"] = measured.updates

@@ -9,6 +9,9 @@ from pathlib import Path
 import psutil
 import torch
 
+# What CUDA and its libraries hold outside torch's allocator. This is an estimate.
+GPU_CONTEXT_BYTES = round(0.6 * 2**30)
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 # A container's limit, under control groups version 2 and version 1.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -34,7 +37,9 @@ def peak_bytes(device: torch.device) -> int:
 def available_bytes(device: torch.device) -> int:
     """The most that this process could hold, counting what it holds now."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        # Asking creates the context, which is then no longer among what is free.
+        free, total = torch.cuda.mem_get_info(device)
+        return min(total, free + torch.cuda.memory_reserved(device) + GPU_CONTEXT_BYTES)
     if device.type == "mps":
         return torch.mps.recommended_max_memory()
     limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
@@ -51,15 +56,12 @@ def release_unused(cycles: bool = False) -> None:
         gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-    if platform.libc_ver()[0] == "glibc":
+    trim_heap()
+
+
+def trim_heap() -> None:
+    if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def cap_allocator(device: torch.device, most_bytes: int) -> None:
-    """Make a GPU's allocator refuse to grow past `most_bytes`, as if the card were that small."""
-    if device.type == "cuda":
-        total = torch.cuda.get_device_properties(device).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(1.0, most_bytes / total), device)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

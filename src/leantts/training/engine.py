@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -79,6 +79,8 @@ class Engine:
         )
         # Within the phase, from 0.
         self.step = 0
+        # The modules that the phase's earlier steps have updated.
+        self.updated_before: Collection[str] = ()
         # By turn, in fp16.
         self.scales: dict[str, LossScale] = {}
         # Whether turns change the weights. A trial's do not.
@@ -103,12 +105,23 @@ class Engine:
     def validate(self) -> dict[str, float]:
         phase, totals = self._phase, defaultdict[str, float](float)
         count = phase.held_out_count()
-        own = [self.assess(phase.held_out(index)) for index in self.team.own(range(count))]
+        own = [self._assess_with_room(index) for index in self.team.own(range(count))]
         for member in self.team.collect([{k: float(v) for k, v in t.items()} for t in own]):
             for terms in member:
                 for name, value in terms.items():
                     totals[name] += value / count
         return dict(totals)
+
+    def _assess_with_room(self, index: int) -> dict[str, Tensor]:
+        item = self._phase.held_out(index)
+        while True:
+            try:
+                return self.assess(item)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # A leaner plan helps by taking the optimiser's state off the device.
+            self._take_leaner_plan()
 
     @torch.no_grad()
     def assess(self, item: Any) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from leantts.training.keeper import Keeper, first_broken, state_of
 from leantts.training.loader import Loader
 from leantts.training.optimizer import Moments
 from leantts.training.phase import Phase
-from leantts.training.position import Length, Position, Stretch
+from leantts.training.position import Length, Position, Stretch, has_diverged
 from leantts.training.schedule import Schedule
 
 logger = logging.getLogger(__name__)
@@ -100,6 +100,10 @@ class _Sitting:
         at, phase = self._at, self._phase
         if index == 0:
             self._engine.team.follow(self._state().values())
+        if not self._is_finite():
+            raise LeanTTSError(
+                f"The {phase.name} phase cannot start: {self._trouble}. Check the base."
+            )
         before = self._engine.validate()
         if broken := [name for name, value in before.items() if not math.isfinite(value)]:
             raise LeanTTSError(
@@ -151,6 +155,7 @@ class _Sitting:
 
     def _step(self) -> dict[str, Any]:
         at, name = self._at, self._phase.name
+        self._engine.updated_before = at.updates[name].keys()
         outcome = self._engine.update(self._loader.take(at.steps), self._done)
         at.steps, at.phase.score = at.steps + 1, None
         at.updates[name] = dict(Counter(at.updates[name]) + Counter(outcome.updated))
@@ -204,6 +209,10 @@ class _Sitting:
         line["validation"] = _as_json(terms)
         if not math.isfinite(score := sum(terms.values())):
             self._trouble = "validation loss not finite"
+            return False
+        usual = sum(stretch.before.values()) if stretch.best is None else stretch.best
+        if stretch.health.streak and has_diverged(score, usual):
+            self._trouble = f"the validation loss has diverged to {score:.3g}"
             return False
         is_best = stretch.best is None or score < stretch.best
         stretch.score, stretch.best = score, score if is_best else stretch.best

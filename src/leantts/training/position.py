@@ -9,6 +9,11 @@ _MOST_EXCESS = 4.0
 _MEAN_OVER_STEPS = 20
 
 
+def has_diverged(loss: float, usual: float) -> bool:
+    # At least 1, since a log-likelihood passes through 0 on its way down.
+    return loss > usual + _MOST_EXCESS * max(1.0, abs(usual))
+
+
 class Health(BaseModel):
     """Watches a phase's training loss for a streak of steps that are skipped or diverge."""
 
@@ -20,10 +25,7 @@ class Health(BaseModel):
     def note(self, loss: float | None) -> None:
         """None stands for a step that was skipped."""
         lowest = self.lowest_mean
-        # At least 1, since a log-likelihood passes through 0 on its way down.
-        if loss is None or (
-            lowest is not None and loss > lowest + _MOST_EXCESS * max(1.0, abs(lowest))
-        ):
+        if loss is None or (lowest is not None and has_diverged(loss, lowest)):
             self.streak += 1
             return
         self.streak, self.sound_steps = 0, self.sound_steps + 1

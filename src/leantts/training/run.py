@@ -79,17 +79,21 @@ class Run:
         self.write(RECORD_FILE, record.model_dump(mode="json"))
         self._cut_metrics(steps or 0)
         if steps is not None:
-            # The summary is only a report, so a run goes on without it.
-            with suppress(FileNotFoundError, ValueError, KeyError):
-                self._resumed_from = json.loads(self._summary.read_bytes())["resumed_from"]
-            self._resumed_from.append(steps)
+            self._resumed_from = [*self.read(self._summary.name).get("resumed_from", []), steps]
 
     def close(self) -> None:
         self._lock.release()
 
     def log(self, line: dict[str, Any]) -> None:
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
+        size = self._metrics.stat().st_size if self._metrics.exists() else 0
+        try:
+            with self._metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line, allow_nan=False) + "\n")
+        except OSError:
+            # A full disk must not leave half a line for the next one to join.
+            with suppress(OSError):
+                os.truncate(self._metrics, size)
+            raise
 
     def summarize(self, position: Position, peak_bytes: int) -> None:
         summary = {
@@ -100,6 +104,13 @@ class Run:
             "peak_bytes": peak_bytes,
         }
         self.write(self._summary.name, summary)
+
+    def read(self, name: str) -> dict[str, Any]:
+        """What `write` wrote. These are only reports, so a run goes on without them."""
+        try:
+            return json.loads((self.folder / name).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
 
     def write(self, name: str, content: Any) -> None:
         with atomic_file(self.folder / name) as draft:

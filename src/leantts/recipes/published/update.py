@@ -37,8 +37,8 @@ class Update:
         if lesson.name == "reconstruct":
             self._weights["mel"] = 1.0
         self._has_slm_step = lesson.name == "joint"
-        # Counted within the phase and from its first step, so that a short one updates it too.
-        due = batch[0].worst or engine.step % recipe.slm_step.critic_every == 0
+        # Due until its first update in the phase, so that a short phase has one too.
+        due = "wd" not in engine.updated_before or engine.step % recipe.slm_step.critic_every == 0
         self._slm_critic_due = self._has_slm_step and due
         # The original decodes these at every step, though one step in twenty has a use for them.
         self._keeps_rebuilt = self._slm_critic_due and choose(batch, "rebuilt", (True, False))
