@@ -71,7 +71,6 @@ def test_on_kokoro_16_bits_keep_the_losses_and_the_gradients_direction():
     losses, gradient = update(torch.float32)
     for dtype in (torch.bfloat16, torch.float16):
         narrow_losses, narrow_gradient = update(dtype)
-        print(dtype, losses, narrow_losses, cosine(narrow_gradient, gradient))
         assert narrow_losses == pytest.approx(losses, rel=0.02)
         assert cosine(narrow_gradient, gradient) > 0.95
 
