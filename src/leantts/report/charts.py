@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from leantts.report.metrics import Point
 
 LEFT, RIGHT, TOP, BOTTOM = 46, 288, 10, 128
-_TICKS = 3
+# With fewer, an axis could be left with one, which gives no scale.
+_TICKS = 4
 
 
 @dataclass(frozen=True)
