@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from leantts.layers.dropout import KeyedDropout
+from leantts.models.tacotron2.recurrence import Recurrence
 from leantts.models.tacotron2.sizes import TacotronSizes
 from leantts.runtime.draws import Draws
 
@@ -37,14 +38,11 @@ class Frames(NamedTuple):
     attention: Tensor  # (batch, frames, symbols)
 
 
-class Cell(nn.LSTMCell):
-    """An LSTM cell whose inputs can be projected beforehand, for many frames in one product."""
-
-    def advance(self, projected: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        gates = torch.addmm(projected, hidden, self.weight_hh.T)
-        admit, retain, news, emit = gates.chunk(4, dim=1)
-        cell = torch.addcmul(retain.sigmoid() * cell, admit.sigmoid(), news.tanh())
-        return emit.sigmoid() * cell.tanh(), cell
+def _advance(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """The rest of an LSTM's step, once its products are summed: the new hidden and cell states."""
+    admit, retain, news, emit = gates.chunk(4, dim=1)
+    cell = torch.addcmul(retain.sigmoid() * cell, admit.sigmoid(), news.tanh())
+    return emit.sigmoid() * cell.tanh(), cell
 
 
 class Attention(nn.Module):
@@ -77,9 +75,9 @@ class Decoder(nn.Module):
         self.prenet = nn.ModuleList(
             nn.Linear(inputs, sizes.prenet, bias=False) for inputs in (bands, sizes.prenet)
         )
-        self.attention_lstm = Cell(sizes.prenet + sizes.encoder, sizes.attention_lstm)
+        self.attention_lstm = nn.LSTMCell(sizes.prenet + sizes.encoder, sizes.attention_lstm)
         self.attention = Attention(sizes)
-        self.decoder_lstm = Cell(sizes.attention_lstm + sizes.encoder, sizes.decoder_lstm)
+        self.decoder_lstm = nn.LSTMCell(sizes.attention_lstm + sizes.encoder, sizes.decoder_lstm)
         self.to_mel = nn.Linear(sizes.decoder_lstm + sizes.encoder, bands)
         self.to_stop = nn.Linear(sizes.decoder_lstm + sizes.encoder, 1)
         self.attention_dropout = KeyedDropout(sizes.dropout.attention)
@@ -112,12 +110,13 @@ class Decoder(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor, State]:
         lstm, kernel = self.attention_lstm, self.attention.location_kernel()
         for_heard, for_context = lstm.weight_ih.split([heard.shape[2], self._sizes.encoder], dim=1)
-        projected = F.linear(heard, for_heard, lstm.bias_ih + lstm.bias_hh)
+        fed = Recurrence(F.linear(heard, for_heard, lstm.bias_ih + lstm.bias_hh), for_context)
+        own = Recurrence(fed.given, lstm.weight_hh)
         masks = self.attention_dropout(heard.new_ones(*heard.shape[:2], lstm.hidden_size), draws)
         hidden, cell, context, weights, summed = state[:5]
         steps = []
-        for given, mask in zip(projected.unbind(1), masks.unbind(1), strict=True):
-            hidden, cell = lstm.advance(torch.addmm(given, context, for_context.T), hidden, cell)
+        for given, mask in zip(own.given.unbind(1), masks.unbind(1), strict=True):
+            hidden, cell = _advance(own.add(fed.add(given, context), hidden), cell)
             hidden = hidden * mask
             weights = self.attention(hidden, torch.stack([weights, summed], dim=1), text, kernel)
             context = torch.bmm(weights[:, None], text.values).squeeze(1)
@@ -129,12 +128,14 @@ class Decoder(nn.Module):
 
     def _decode(self, inputs: Tensor, state: State, draws: Draws) -> tuple[Tensor, State]:
         lstm = self.decoder_lstm
-        projected = F.linear(inputs, lstm.weight_ih, lstm.bias_ih + lstm.bias_hh)
+        own = Recurrence(
+            F.linear(inputs, lstm.weight_ih, lstm.bias_ih + lstm.bias_hh), lstm.weight_hh
+        )
         masks = self.decoder_dropout(inputs.new_ones(*inputs.shape[:2], lstm.hidden_size), draws)
         hidden, cell = state.decoder_hidden, state.decoder_cell
         outputs = []
-        for given, mask in zip(projected.unbind(1), masks.unbind(1), strict=True):
-            hidden, cell = lstm.advance(given, hidden, cell)
+        for given, mask in zip(own.given.unbind(1), masks.unbind(1), strict=True):
+            hidden, cell = _advance(own.add(given, hidden), cell)
             hidden = hidden * mask
             outputs.append(hidden)
         return torch.stack(outputs, 1), state._replace(decoder_hidden=hidden, decoder_cell=cell)
