@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from leantts.audio.io import AudioError, read_audio, resample
-from leantts.data.dataset import DEFAULT_SPEAKER, Clip, Dataset, Rejection, is_dataset
+from leantts.data.dataset import DEFAULT_SPEAKER, INDEX_NAME, Clip, Dataset, Rejection, is_dataset
 from leantts.data.locate import AudioFinder, has_audio_suffix
 from leantts.data.prepare import open_source, require_source
 from leantts.data.rows import split_rows
@@ -58,7 +58,7 @@ def open_recordings(source: str | Path, rate: int, language: str | None) -> Data
     """A dataset, every recording in a folder, or those that the lines of a list name."""
     require_source(source)
     source = Path(source).expanduser()
-    if is_dataset(source if source.is_dir() else source.parent) and source.suffix in ("", ".json"):
+    if is_dataset(source.parent if source.name == INDEX_NAME else source):
         return open_source(source, language)
     store, clips, problems = Resampled(rate), dict[str, Clip](), []
     for item in track(list(_named_by(source)), "Reading recordings"):
