@@ -16,9 +16,9 @@ from leantts.recipes.choosing import (
     require_one_model,
     require_one_of,
 )
-from leantts.recipes.course import speakers_of
+from leantts.recipes.course import Task, speakers_of
 from leantts.recipes.equipment import named_sizes, new_model
-from leantts.recipes.launch import Launch, Task
+from leantts.recipes.launch import Launch
 from leantts.recipes.nvidia import Order, is_nvidia
 from leantts.recipes.original_config.job import read_job
 from leantts.recipes.published.course import has_encoders

@@ -37,6 +37,10 @@ class Corpus:
     training: Sequence[Example]
     validation: Sequence[Example]
 
+    def ids(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Those of the training clips, and those of the validation clips."""
+        return tuple(e.clip.id for e in self.training), tuple(e.clip.id for e in self.validation)
+
 
 def _example(clip: Clip, extractor: FeatureSource) -> Example | None:
     try:

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -94,3 +94,12 @@ def largest_features(dataset: Dataset, card: Card) -> Features:
     blank = Features.blank(frames, min(tokens, frames, card.architecture.bert.max_tokens))
     noise = torch.randn(blank.wave.shape, generator=torch.Generator().manual_seed(0))
     return replace(blank, wave=0.05 * noise, pitch=blank.pitch + 150)
+
+
+@dataclass(frozen=True)
+class Task:
+    course: Course
+    # What the user called the base.
+    base: str
+    # The clips to validate on. By default a few are held out.
+    validation: Sequence[Clip] = ()

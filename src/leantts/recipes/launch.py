@@ -1,26 +1,22 @@
 """From a course to a finished run: check, plan, compute features, train."""
 
-import hashlib
 import logging
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from leantts.config import format_size
-from leantts.data.dataset import Clip, Dataset
+from leantts.data.dataset import Dataset
 from leantts.data.prepare import open_source
 from leantts.errors import LeanTTSError
 from leantts.planner.footprint import Target
 from leantts.planner.search import Forecast
-from leantts.recipes.corpus import Corpus, gather, recall
-from leantts.recipes.course import Course
+from leantts.recipes.continuing import choose_clips, read_again, record_of, require_same_run
+from leantts.recipes.corpus import Corpus, recall
+from leantts.recipes.course import Course, Task
 from leantts.recipes.fitting import Fitting, as_json, budget_of, describe, free_bytes
 from leantts.recipes.noting import NotingSource
 from leantts.recipes.wishes import Wishes
@@ -48,15 +44,6 @@ _CLOSING_SECONDS = 5.0
 _CLOSING_SHARE = 0.015
 
 
-@dataclass(frozen=True)
-class Task:
-    course: Course
-    # What the user called the base.
-    base: str
-    # The clips to validate on. By default a few are held out.
-    validation: Sequence[Clip] = ()
-
-
 class Launch:
     """One command's work on a run, new or continued. Every member of the team makes one."""
 
@@ -70,22 +57,21 @@ class Launch:
 
     def read(self, source: str | Path, language: str | None, spoken: str = "en-us") -> Dataset:
         """The recordings, or as many as there is time for. `spoken` is the default language."""
-        minutes, wanted = self._wishes.minutes, self._read_clips
-        seconds = math.inf
-        if wanted or (minutes is not None and self._before is None and self._team.size == 1):
-            seconds = _READING_SHARE * 60 * (minutes or math.inf)
-        while True:
+        minutes = self._wishes.minutes
+        seconds = _READING_SHARE * 60 * (minutes or math.inf)
+
+        def read_for(seconds: float) -> tuple[Dataset, bool]:
             until = time.monotonic() + seconds
             dataset = open_source(source, language, default_language=spoken, until=until)
-            hurried, by_id = time.monotonic() > until, {clip.id: clip for clip in dataset.clips}
-            if not wanted:
-                self._read_clips = tuple(by_id) if hurried else None
-                return dataset
-            # A run goes on with the clips that it began with, and reads no further than to them.
-            if not hurried or by_id.keys() >= set(wanted):
-                clips = [by_id[name] for name in wanted if name in by_id]
-                return replace(dataset, clips=clips or dataset.clips)
-            seconds *= 2
+            return dataset, time.monotonic() > until
+
+        if self._read_clips:
+            return read_again(read_for, self._read_clips, seconds)
+        # Members that each read for a time would not have the same clips.
+        alone_and_new = self._before is None and self._team.size == 1
+        dataset, hurried = read_for(seconds if alone_and_new else math.inf)
+        self._read_clips = tuple(clip.id for clip in dataset.clips) if hurried else None
+        return dataset
 
     def run(self, make_task: Callable[["Launch"], Task]) -> None:
         wishes, setup, team, run = self._wishes, self._setup, self._team, self._run
@@ -99,7 +85,9 @@ class Launch:
             steps = max(course.default_steps(), len(fitting.phases))
         schedule = Schedule([phase.share for phase in fitting.phases], steps, deadline)
         length = Length(steps=steps, minutes=wishes.minutes)
-        record = self._record(task, [phase.name for phase in fitting.phases], length)
+        names = [phase.name for phase in fitting.phases]
+        record = record_of(task, wishes, names, length, self._read_clips)
+        require_same_run(self._before, record, team, run.folder)
 
         if (resume := self._resume_point()) is not None:
             done, self._earlier_seconds = resume[1].finished, resume[1].seconds
@@ -131,7 +119,7 @@ class Launch:
             keeper = Keeper(
                 course.learner, run, setup, wishes.common.checkpoint, self._reporter.checkpoint
             )
-            used = dict(zip(("training_clips", "validation_clips"), _ids(corpus), strict=True))
+            used = dict(zip(("training_clips", "validation_clips"), corpus.ids(), strict=True))
             keeper.write(
                 lambda: run.open(record.model_copy(update=used), resume and resume[1].steps)
             )
@@ -149,41 +137,6 @@ class Launch:
     def _clock(self) -> float:
         """The leader's, so that all members take the same decisions."""
         return self._team.collect(self._seconds())[0]
-
-    def _record(self, task: Task, phases: Sequence[str], length: Length) -> RunRecord:
-        """Without its clips as yet. Refuses one that is not the run in the folder."""
-        course, corpus = task.course, hashlib.sha256()
-        for clip in (*course.dataset.clips, *task.validation):
-            corpus.update(f"{clip.id} {clip.speaker}\n".encode())
-        weights: dict[str, float] = defaultdict(float)
-        for key, tensor in course.learner.state_dict().items():
-            weights[".".join(key.split(".")[:2])] += float(tensor.abs().sum(dtype=torch.float64))
-        optimizer = self._wishes.common.optimizer.model_dump()
-        record = RunRecord(
-            recipe=course.name,
-            settings={**course.settings.model_dump(mode="json"), "optimizer": optimizer},
-            base=task.base,
-            language=course.dataset.language,
-            seed=self._wishes.seed,
-            steps=length.steps,
-            minutes=length.minutes,
-            training_clips=(),
-            validation_clips=(),
-            phases=tuple(phases),
-            first_weights=weights,
-            corpus_clips=len(course.dataset.clips),
-            corpus_digest=corpus.hexdigest(),
-            read_clips=self._read_clips,
-        )
-        own = list(self._before.differences(record)) if self._before else []
-        for differences in filter(None, self._team.collect(own, patient=True)):
-            raise LeanTTSError(
-                f"There is already a run at {self._run.folder}, and {'; '.join(differences)}. Give "
-                "the same to continue it, or choose another folder with -o."
-            )
-        if len(set(self._team.collect(record.corpus_digest))) > 1:
-            raise LeanTTSError("The machines have different recordings. Give each the same.")
-        return record
 
     def _resume_point(self) -> tuple[str, Position] | None:
         def find() -> tuple[str, str] | None:
@@ -226,36 +179,12 @@ class Launch:
         return (self._wishes.common.checkpoint.keep + 1) * checkpoint + 3 * weights
 
     def _corpus(self, task: Task, length: Length, deadline: float | None, resumes: bool) -> Corpus:
-        course, before = task.course, self._before
+        course, earlier = task.course, self._before if resumes else None
         clips = [*course.dataset.clips, *task.validation]
         extractor = NotingSource(course.extractor())
-
-        def choose() -> tuple[Sequence[str], Sequence[str]]:
-            pool, held_out = course.dataset.clips, task.validation
-            old: Sequence[str] = ()
-            if resumes and before is not None:
-                if not length.exceeds(Length(steps=before.steps, minutes=before.minutes)):
-                    return before.training_clips, before.validation_clips
-                # A longer run has a use for more clips. Those that validate stay the same.
-                old, kept_out = before.training_clips, set(before.validation_clips)
-                held_out = [clip for clip in clips if clip.id in kept_out]
-                kept_out -= set(old)
-                pool = [clip for clip in pool if clip.id not in kept_out]
-            left = math.inf if deadline is None else deadline - self._seconds()
-            training, validation = _ids(
-                gather(
-                    pool,
-                    extractor,
-                    held_out=held_out,
-                    enough=math.inf if length.steps is None else length.steps * course.batch_size,
-                    until=time.monotonic() + _FEATURES_SHARE * left,
-                )
-            )
-            if old and before is not None:
-                return tuple(dict.fromkeys([*old, *training])), before.validation_clips
-            return training, validation
-
-        chosen = self._team.lead(choose)
+        left = math.inf if deadline is None else deadline - self._seconds()
+        until = time.monotonic() + _FEATURES_SHARE * left
+        chosen = self._team.lead(lambda: choose_clips(task, extractor, length, earlier, until))
         corpus = self._team.in_turn(lambda: recall(clips, extractor, *chosen))
         held_out = {example.clip: example.features_file for example in corpus.validation}
         problems = extractor.unusable, extractor.unknown_symbols
@@ -272,8 +201,3 @@ class Launch:
             logger.warning(
                 "That took longer than asked: loading, planning and a first step cannot be hurried."
             )
-
-
-def _ids(corpus: Corpus) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    training, validation = corpus.training, corpus.validation
-    return tuple(e.clip.id for e in training), tuple(e.clip.id for e in validation)

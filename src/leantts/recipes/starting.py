@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from leantts.errors import LeanTTSError
-from leantts.recipes.launch import Launch, Task
+from leantts.recipes.course import Task
+from leantts.recipes.launch import Launch
 from leantts.recipes.wishes import Wishes
 from leantts.runtime.device import choose_device, freest_gpus
 from leantts.runtime.precision import choose_precision

@@ -1,0 +1,100 @@
+"""What makes a command the same run as the one in its folder: its record, and its clips."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from leantts.data.dataset import Dataset
+from leantts.errors import LeanTTSError
+from leantts.recipes.corpus import gather
+from leantts.recipes.course import Task
+from leantts.recipes.extraction import FeatureSource
+from leantts.recipes.wishes import Wishes
+from leantts.runtime.team import Team
+from leantts.training.position import Length
+from leantts.training.record import RunRecord
+
+
+def record_of(
+    task: Task,
+    wishes: Wishes,
+    phases: Sequence[str],
+    length: Length,
+    read_clips: tuple[str, ...] | None,
+) -> RunRecord:
+    """Without the clips to train and validate on, which are chosen later."""
+    course, corpus = task.course, hashlib.sha256()
+    for clip in (*course.dataset.clips, *task.validation):
+        corpus.update(f"{clip.id} {clip.speaker}\n".encode())
+    weights: dict[str, float] = defaultdict(float)
+    for key, tensor in course.learner.state_dict().items():
+        weights[".".join(key.split(".")[:2])] += float(tensor.abs().sum(dtype=torch.float64))
+    optimizer = wishes.common.optimizer.model_dump()
+    return RunRecord(
+        recipe=course.name,
+        settings={**course.settings.model_dump(mode="json"), "optimizer": optimizer},
+        base=task.base,
+        language=course.dataset.language,
+        seed=wishes.seed,
+        steps=length.steps,
+        minutes=length.minutes,
+        training_clips=(),
+        validation_clips=(),
+        phases=tuple(phases),
+        first_weights=weights,
+        corpus_clips=len(course.dataset.clips),
+        corpus_digest=corpus.hexdigest(),
+        read_clips=read_clips,
+    )
+
+
+def require_same_run(stored: RunRecord | None, wanted: RunRecord, team: Team, folder: Path) -> None:
+    own = list(stored.differences(wanted)) if stored else []
+    for differences in filter(None, team.collect(own, patient=True)):
+        raise LeanTTSError(
+            f"There is already a run at {folder}, and {'; '.join(differences)}. Give "
+            "the same to continue it, or choose another folder with -o."
+        )
+    if len(set(team.collect(wanted.corpus_digest))) > 1:
+        raise LeanTTSError("The machines have different recordings. Give each the same.")
+
+
+def read_again(
+    read_for: Callable[[float], tuple[Dataset, bool]], wanted: Sequence[str], seconds: float
+) -> Dataset:
+    """The clips that a run in a hurry began with, reading little further than to them.
+
+    `read_for` reads for so many seconds, and tells whether that time ran out.
+    """
+    while True:
+        dataset, hurried = read_for(seconds)
+        by_id = {clip.id: clip for clip in dataset.clips}
+        if not hurried or by_id.keys() >= set(wanted):
+            clips = [by_id[name] for name in wanted if name in by_id]
+            return replace(dataset, clips=clips or dataset.clips)
+        seconds *= 2
+
+
+def choose_clips(
+    task: Task, extractor: FeatureSource, length: Length, earlier: RunRecord | None, until: float
+) -> tuple[Sequence[str], Sequence[str]]:
+    """The ids of the clips to train and to validate on, for a new run or the `earlier` one."""
+    clips = task.course.dataset.clips
+    enough = math.inf if length.steps is None else length.steps * task.course.batch_size
+    if earlier is None:
+        return gather(clips, extractor, held_out=task.validation, enough=enough, until=until).ids()
+    old, validation = earlier.training_clips, earlier.validation_clips
+    if not length.exceeds(Length(steps=earlier.steps, minutes=earlier.minutes)):
+        return old, validation
+    # A longer run has a use for more clips. Those that validate stay the same.
+    validating = set(validation)
+    held_out = [clip for clip in (*clips, *task.validation) if clip.id in validating]
+    kept_out = validating - set(old)
+    pool = [clip for clip in clips if clip.id not in kept_out]
+    more, _ = gather(pool, extractor, held_out=held_out, enough=enough, until=until).ids()
+    return tuple(dict.fromkeys([*old, *more])), validation
