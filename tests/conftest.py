@@ -23,6 +23,15 @@ def _few_samples():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _kept_kernels():
+    """`load` would turn these off for all later tests, and tiny models train faster with them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "1024")
+        patch.setenv("LRU_CACHE_CAPACITY", "1024")
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_base(tmp_path_factory):
     folder = tmp_path_factory.mktemp("base") / "tiny"

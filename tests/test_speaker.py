@@ -1,7 +1,12 @@
 """Loading models and voices, and speaking with them."""
 
 import json
+import os
+import re
 import shutil
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +131,20 @@ def test_a_truncated_file_is_named(copy, name):
     (copy / name).write_bytes((copy / name).read_bytes()[:200])
     with pytest.raises(leantts.LeanTTSError, match=f"{name} is .*damaged"):
         leantts.load(copy)
+
+
+def test_a_cpu_keeps_no_kernel_for_each_sentences_length(tiny_base):
+    """oneDNN's own log tells of its cache, in a new process as it is sized only once."""
+    script = (
+        "import sys, leantts\n"
+        "speaker = leantts.load(sys.argv[1], device='cpu')\n"
+        "for _ in range(2): speaker.say('həlˈO ðˈɛɹ', phonemes=True)"
+    )
+    env = {key: value for key, value in os.environ.items() if "CACHE_CAPACITY" not in key}
+    env["ONEDNN_VERBOSE"] = "profile_create"
+    log = subprocess.check_output([sys.executable, "-c", script, tiny_base], env=env, text=True)
+    if "cache_miss" not in log:
+        pytest.skip("This build of torch does not use oneDNN here.")
+    kernels = re.findall(r"create:(\w+),cpu,(?:de)?convolution,(.*),[\d.e-]+$", log, re.MULTILINE)
+    assert {outcome for outcome, _ in kernels} == {"cache_miss"}
+    assert min(Counter(shape for _, shape in kernels).values()) >= 2

@@ -1,6 +1,5 @@
 """The command that serves a model over HTTP."""
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -36,11 +35,6 @@ def serve(
             f"Serving needs {' and '.join(missing)}. "
             'In the leantts source folder, run: pip install ".[serve]"'
         )
-
-    # torch's CPU convolutions keep a compiled kernel for each length that they meet, in two
-    # caches. Sentences rarely repeat a length, so the server's memory would only creep up.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
 
     from leantts.server import listening
     from leantts.server.voices import Voices

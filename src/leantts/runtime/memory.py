@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 import sys
 from pathlib import Path
@@ -62,6 +63,16 @@ def release_unused(cycles: bool = False) -> None:
 def trim_heap() -> None:
     if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def keep_no_cpu_kernels() -> None:
+    """Turn off the two caches in which CPU convolutions keep a kernel for each length they meet.
+
+    Sentences rarely repeat a length, and the small entries pin the heap between large tensors, so
+    the process grows with every one. Both sizes are read once, at the first convolution.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

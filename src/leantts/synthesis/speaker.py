@@ -22,6 +22,7 @@ from leantts.models.styletts2.model import BOUNDARY_TOKEN, Performance
 from leantts.models.styletts2.support import STYLE_MODULES
 from leantts.runtime.device import choose_device
 from leantts.runtime.draws import Draws, seed_of
+from leantts.runtime.memory import keep_no_cpu_kernels
 from leantts.synthesis.opening import split_at_pause
 from leantts.synthesis.styles import Sampling, Stylist
 from leantts.synthesis.tuning import tuned
@@ -225,6 +226,8 @@ def load(
     A Tacotron 2 needs a WaveGlow as its `vocoder`.
     """
     chosen = choose_device(device)
+    if chosen.type == "cpu":
+        keep_no_cpu_kernels()
     opened = open_any(model, STYLE_MODULES)
     if vocoder is not None or not isinstance(opened, Model):
         from leantts.synthesis.tacotron import load_pair  # It builds on this module.
