@@ -117,7 +117,41 @@ def test_checking_a_destination_creates_nothing(tmp_path):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "a.opus").write_bytes(b"old")
+    (tmp_path / "a.mp3").write_bytes(b"old")
     with pytest.raises(LeanTTSError, match="Cannot write"):
-        write_audio(tmp_path / "a.opus", tone(22050), 22050)  # Opus has no such rate.
+        write_audio(tmp_path / "a.mp3", tone(96000), 96000)  # MP3 has no such rate.
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_opus_is_written_from_a_rate_that_it_lacks(tmp_path):
+    seconds = write_blocks(tmp_path / "a.opus", [(tone(22050), 22050)] * 2)
+    samples, rate = read_audio(tmp_path / "a.opus")
+    assert (seconds, len(samples) / rate) == pytest.approx((2, 2), abs=0.01)
+    assert pitch(samples, rate) == pytest.approx(440, abs=2)
+
+
+def mp3(path, samples, header=True):
+    """Of a variable bit rate. Only the `header` states the length."""
+    with av.open(path, "w", options={"write_xing": str(int(header))}) as container:
+        stream = container.add_stream("libmp3lame", rate=44100, layout="mono", options={"abr": "1"})
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate = 44100
+        container.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["loud first", "quiet first"])
+def test_an_mp3_that_states_no_length_is_read_whole(tmp_path, order):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 88200).astype("f4")
+    samples = np.concatenate([noise, 0 * noise][::order])
+    found, rate = read_audio(mp3(tmp_path / "a.mp3", samples, header=False))
+    assert len(found) / rate == pytest.approx(4, abs=0.1)
+
+
+def test_joined_mp3s_are_read_whole_and_a_truncated_one_is_refused(tmp_path):
+    content = mp3(tmp_path / "a.mp3", tone(44100, 2)).read_bytes()
+    (tmp_path / "joined.mp3").write_bytes(content * 2)
+    assert len(read_audio(tmp_path / "joined.mp3")[0]) / 44100 == pytest.approx(4, abs=0.15)
+    (tmp_path / "cut.mp3").write_bytes(content[: len(content) // 2])
+    with pytest.raises(LeanTTSError, match="cut short"):
+        read_audio(tmp_path / "cut.mp3")

@@ -1,11 +1,13 @@
-"""Audio files in and out, as mono float32 samples between -1 and 1."""
+"""Reads audio files, as mono float32 samples between -1 and 1."""
 
 import math
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import soundfile
@@ -14,10 +16,14 @@ import soxr
 from leantts.errors import LeanTTSError
 from leantts.store.atomic import atomic_file
 
+if TYPE_CHECKING:
+    import av
+
 AUDIO_SUFFIXES = (
     *(".wav", ".flac", ".aiff", ".aif", ".caf"),
     *(".m4a", ".mp3", ".ogg", ".opus", ".aac", ".wma", ".webm", ".mp4"),
     *(".m4b", ".oga", ".amr", ".3gp", ".mka", ".mov", ".mkv"),
+    *(".aifc", ".w64", ".au", ".mp2", ".mpga", ".3ga", ".qta", ".m4v", ".avi", ".mpeg", ".mpg"),
 )
 MAX_FILE_BYTES = 16 * 2**30
 
@@ -31,6 +37,7 @@ _WRITTEN_FORMATS = {
     ".ogg": ("OGG", "VORBIS"),
     ".opus": ("OGG", "OPUS"),
 }
+_OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 _BLOCK_FRAMES = 1 << 16
 # Its header counts bytes in 32 bits.
 _MOST_WAV_FRAMES = 2**31 - 64
@@ -40,6 +47,7 @@ _LEAST_SHARE_OF_DECLARED = 0.95
 _UNKNOWN_SIZE = 0x7F000000
 _UNKNOWN_FRAMES = 2**62
 _CODEC_DELAY_SECONDS = 0.25
+_MOST_MP3_FRAME_BYTES = 1441
 _TRUNCATED = "is cut short or damaged. Copy or export it again"
 
 
@@ -68,9 +76,9 @@ def stream_audio(path: str | Path, *, max_seconds: float = math.inf) -> Iterator
     """What `read_audio` gives, a block at a time. Damage may show only after the last block."""
     path = Path(path)
     _check_file(path)
-    try:
-        blocks = _decode_with_libsndfile(path, soundfile.SoundFile(path), max_seconds)
-    except soundfile.LibsndfileError:
+    if (sound := _open_with_libsndfile(path)) is not None:
+        blocks = _decode_with_libsndfile(path, sound, max_seconds)
+    else:
         blocks = _decode_with_ffmpeg(path, max_seconds)
     frames = 0
     for samples, rate in blocks:
@@ -104,6 +112,41 @@ def _check_length(path: Path, seconds: float, max_seconds: float) -> None:
     if max_seconds >= 3600:
         raise TooLongError(path, f"is longer than {max_seconds / 3600:g} hours. Export it in parts")
     raise TooLongError(path, f"is longer than {max_seconds:g} s. Cut it into sentences")
+
+
+def _open_with_libsndfile(path: Path) -> soundfile.SoundFile | None:
+    try:
+        # As bytes, since a name from an old archive may be no text in the system's encoding.
+        sound = soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+    except soundfile.LibsndfileError:
+        return None
+    if sound.format == "MP3" and _length_is_misjudged(path, sound.frames / sound.samplerate):
+        sound.close()
+        return None
+    return sound
+
+
+def _length_is_misjudged(path: Path, seconds: float) -> bool:
+    """libsndfile reads an MP3 only as far as its header says, or as the first frame suggests.
+
+    Joined files and those of a variable bit rate without a header have another length.
+    """
+    import av
+
+    try:
+        with path.open("rb") as file, av.open(file, "r") as container:
+            stream = container.streams.audio[0]
+            packets = container.demux(stream)
+            first = next(packets)
+            ticks = sum(packet.duration or 0 for packet in chain([first], packets))
+            found, start = float(ticks * (stream.time_base or 0)), first.pos or 0
+            file.seek(max(0, start - _MOST_MP3_FRAME_BYTES))
+            stated = re.search(b"Xing|Info|VBRI", file.read(min(start, _MOST_MP3_FRAME_BYTES)))
+    except (av.FFmpegError, IndexError):
+        return False
+    # One that is shorter than it states is truncated, which libsndfile then reports.
+    too_short = found < _LEAST_SHARE_OF_DECLARED * seconds and not stated
+    return too_short or found > seconds + _CODEC_DELAY_SECONDS
 
 
 def _decode_with_libsndfile(
@@ -141,7 +184,8 @@ def _decode_with_ffmpeg(path: Path, max_seconds: float) -> Iterator[Block]:
             _check_length(path, _LEAST_SHARE_OF_DECLARED * declared, max_seconds)
             rate = stream.rate
             to_float = av.AudioResampler(format="fltp", rate=rate, frame_size=_BLOCK_FRAMES)
-            for frame in chain(container.decode(stream), [None]):
+            packets = (p for p in container.demux(stream) if not _is_tag(p, container.format.name))
+            for frame in chain((frame for p in packets for frame in p.decode()), [None]):
                 for converted in to_float.resample(frame):
                     frames += converted.samples
                     yield converted.to_ndarray().mean(axis=0), rate
@@ -150,6 +194,11 @@ def _decode_with_ffmpeg(path: Path, max_seconds: float) -> Iterator[Block]:
         raise AudioError(path, problem) from error
     if frames < (_LEAST_SHARE_OF_DECLARED * declared - _CODEC_DELAY_SECONDS) * rate:
         raise AudioError(path, _TRUNCATED)
+
+
+def _is_tag(packet: "av.Packet", container: str) -> bool:
+    """Joined MP3s keep their titles between them, where the decoder takes them for damage."""
+    return container == "mp3" and bytes(packet).startswith((b"ID3", b"TAG"))
 
 
 def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
@@ -186,13 +235,16 @@ def write_blocks(path: str | Path, blocks: Iterable[Block]) -> float:
     container, encoding = _WRITTEN_FORMATS[path.suffix.lower()]
     blocks = iter(blocks)
     first, rate = next(blocks)
+    parts: Iterable[np.ndarray] = chain([first], (samples for samples, _ in blocks))
+    if encoding == "OPUS" and rate not in _OPUS_RATES:
+        parts, rate = _resampled(parts, rate, _OPUS_RATES[-1]), _OPUS_RATES[-1]
     frames = 0
     try:
         with (
             atomic_file(path) as draft,
             soundfile.SoundFile(draft, "w", rate, 1, encoding, format=container) as sound,
         ):
-            for samples, _ in chain([(first, rate)], blocks):
+            for samples in parts:
                 frames += len(samples)
                 if container == "WAV" and frames > _MOST_WAV_FRAMES:
                     raise LeanTTSError(f"That is too long for a WAV file. End {path} with .flac.")
@@ -202,6 +254,13 @@ def write_blocks(path: str | Path, blocks: Iterable[Block]) -> float:
     except (OSError, soundfile.LibsndfileError) as error:
         raise _cannot_write(path, error) from error
     return frames / rate
+
+
+def _resampled(parts: Iterable[np.ndarray], rate: int, new_rate: int) -> Iterator[np.ndarray]:
+    stream = soxr.ResampleStream(rate, new_rate, 1)
+    for samples in parts:
+        yield stream.resample_chunk(samples.astype(np.float32, copy=False))
+    yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
 def _cannot_write(path: Path, error: OSError | soundfile.LibsndfileError) -> LeanTTSError:
