@@ -196,3 +196,63 @@ def test_a_mangled_list_gives_items_or_a_message_and_never_loses_a_sound_row(rea
         with contextlib.suppress(LeanTTSError):
             assert all(isinstance(item, Rejection | tuple) for item in read(noise))
         assert read("audio|text|speaker\n" + CLEAN * 20 + noise.replace('"', ""))[:60] == CLIPS * 20
+
+
+PROSE = ["Well, yes, I do think so.", "It cost 1,000 pounds.", "No, thank you,", "Come in, John."]
+
+
+@pytest.mark.parametrize("header", [False, True])
+@pytest.mark.parametrize("columns", ["audio, text", "audio, text, speaker", "audio, speaker, text"])
+def test_a_comma_and_a_space_may_part_the_columns_as_well_as_the_clauses(read, columns, header):
+    speakers = ["anna", "ben"] if "speaker" in columns else ["default"] * 2
+    clips = [("a1.wav", text, speakers[n % 2]) for n, text in enumerate(PROSE * 2)]
+    rows = [dict(zip(("audio", "text", "speaker"), clip, strict=True)) for clip in clips]
+    lines = [", ".join(row[name] for name in columns.split(", ")) for row in rows]
+    assert read("\n".join([columns] * header + lines)) == clips
+
+
+def test_the_last_clause_of_every_line_is_not_taken_for_a_speaker(read):
+    clips = read("a1, I think that it is so, yes.\nb2, Come in out of the rain, John.")
+    assert [clip[1:] for clip in clips] == [
+        ("I think that it is so, yes.", "default"),
+        ("Come in out of the rain, John.", "default"),
+    ]
+
+
+def test_a_row_without_its_speaker_does_not_put_the_others_into_their_texts(read):
+    clips = read("a1, It is late., anna\nb2, Come in now., anna\nc3, Sit down there.")
+    assert [clip[2] for clip in clips] == ["anna", "anna", "default"]
+
+
+def test_the_quotes_that_excel_puts_between_tabs_are_not_text(read):
+    assert read('a1\t"Well, yes."\nb2\tNo.')[0][1] == "Well, yes."
+    assert read('a1\t"Well, yes."\nb2\t"No."')[0][1] == '"Well, yes."'
+
+
+def test_lines_added_in_another_encoding_spoil_no_others(read):
+    mixed = "a1|It’s a café.\n".encode() + "b2|Déjà vu.\n".encode("cp1252")
+    assert [clip[1] for clip in read(mixed.decode("latin-1"), "latin-1")] == [
+        "It’s a café.",
+        "Déjà vu.",
+    ]
+
+
+def test_row_numbers_and_speakers_are_not_taken_for_numbered_recordings(read, tmp_path):
+    for number in "123":
+        (tmp_path / "wavs" / f"{number}.wav").touch()
+    rows = "1,3,The third one.\n2,1,The first one.\n3,2,The second one."
+    for clips in (read(f"No.,File,Text\n{rows}"), read(rows, columns="-,audio,text")):
+        assert [clip[0] for clip in clips] == ["3.wav", "1.wav", "2.wav"]
+    with pytest.raises(LeanTTSError, match=r"Columns 1 and 2 .* could both"):
+        read(rows)
+    clips = read("1,3,The third one.\n1,1,The first one.\n1,2,The second one.")
+    assert [(clip[0], clip[2]) for clip in clips] == [
+        ("3.wav", "1"),
+        ("1.wav", "1"),
+        ("2.wav", "1"),
+    ]
+
+
+def test_an_unused_column_that_may_hold_speakers_is_named(read, caplog):
+    read("file|text|who|seconds\n" + "a1|One.|anna|1.5\nb2|Two.|ben|2.5\n" * 2)
+    assert ("'who'" in caplog.text, "'seconds'" in caplog.text) == (True, False)

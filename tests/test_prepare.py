@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -321,3 +323,31 @@ def test_files_past_the_limits_are_refused_without_being_read(voice, tmp_path):
     assert "the limit is 10,000" in wordy.reason
     with pytest.raises(LeanTTSError, match="larger than 1,024 MiB"):
         prepare((voice / "huge.wav").rename(voice / "huge.txt"), tmp_path / "out")
+
+
+def test_preparing_again_keeps_the_language(voice, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / ".DS_Store").touch()
+    prepare(voice, tmp_path / "out", language="de")
+    prepare(voice, tmp_path / "out")
+    assert open_source(tmp_path / "out").language == "de"
+
+
+def test_transcripts_that_are_only_assumed_to_be_english_are_questioned(caplog):
+    for name, language, questioned in [
+        ("de", None, True),
+        ("de", "de", False),
+        ("multi", None, False),
+    ]:
+        caplog.clear()
+        open_source(shared(f"speech/{name}"), language)
+        assert ("do not look like English" in caplog.text) == questioned
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_name_that_is_no_text_is_read(voice, tmp_path):
+    (voice / "list.txt").unlink()
+    (voice / "b.flac").unlink()
+    (voice / "a.wav").rename(voice / os.fsdecode(b"caf\xe9.wav"))
+    (voice / os.fsdecode(b"caf\xe9.txt")).write_text("Hello.")
+    assert prepare(voice, tmp_path / "out").clips == 1

@@ -188,7 +188,10 @@ def test_corrections_apply_at_once_and_outlast_a_new_preparation(tmp_path, heard
     prepare(memo(source, [400]), out)
     prepare(source, out)
     assert texts(out) == [SENTENCES[400]]
-    assert "It is late | café." in (out / "review.txt").read_text("utf-8")
+    assert (out / "review.txt").read_text("utf-8").count("It is late | café.") == 1
+    prepare(memo(source, [200, 300, 600]), out)
+    assert texts(out) == [SENTENCES[200], SENTENCES[300], "It is late | café."]
+    assert "No longer" not in (out / "review.txt").read_text("utf-8")
 
 
 def test_every_mistake_in_the_review_is_named_at_once(tmp_path, heard):
@@ -200,3 +203,21 @@ def test_every_mistake_in_the_review_is_named_at_once(tmp_path, heard):
         with pytest.raises(LeanTTSError, match=r"(?s)line 6: .*no words.*line 7: .*line 8: "):
             use()
     assert (out / "review.txt").read_bytes() == edited
+
+
+def test_a_correction_that_overrules_a_changed_list_is_named(listed, tmp_path, heard, caplog):
+    out = tmp_path / "out"
+    rewrite(listed / "list.txt", SENTENCES[400], "They drove off at dawn again.")
+    prepare(listed, out)
+    rewrite(out / "review.txt", "|They drove off at dawn again.", "|We walked home.")
+    prepare(listed, out)
+    assert "overrules" not in caplog.text
+    rewrite(listed / "list.txt", "They drove off at dawn again.", SENTENCES[400])
+    prepare(listed, out)
+    assert f"now says {SENTENCES[400]!r}" in caplog.text
+
+
+def test_a_list_in_another_language_than_was_assumed_is_refused(listed, tmp_path, heard):
+    prepare(listed, tmp_path / "out", language="de", listen=False)
+    with pytest.raises(LeanTTSError, match="--language en"):
+        prepare(listed, tmp_path / "out")

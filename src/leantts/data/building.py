@@ -12,7 +12,7 @@ from pathlib import Path
 from leantts.data import flags
 from leantts.data.dataset import Clip, Dataset, Rejection, audio_path
 from leantts.data.entries import Entry, Item
-from leantts.data.hearing import DEFAULT_WHISPER, Heard, Listener
+from leantts.data.hearing import DEFAULT_WHISPER, Heard, Listener, OtherLanguageError
 from leantts.data.limits import transcript_problem
 from leantts.data.memo import Memo, open_memo
 from leantts.data.script import share_out
@@ -88,6 +88,12 @@ def build(items: Sequence[Item], folder: Path, options: Options) -> Built:
         usable = [(draft, draft.text) for draft in drafts if draft.text and not draft.problem]
         _detect_ipa([each for each in usable if not each[0].was_cut], options.phonemes)
         _flag(usable, listener, options)
+        written = (text for draft, text in usable if not draft.phonemized)
+        if options.language_is_assumed and flags.is_not_english(written, options.language):
+            logger.warning(
+                "The transcripts do not look like English, and will be pronounced as English. "
+                "Name their language, as in: --language de"
+            )
         ids = clip_ids([(draft.audio, text) for draft, text in usable], memo)
 
     clips, origins = {}, {}
@@ -216,7 +222,8 @@ def _listen(
             agree = flags.agrees(text, draft.phonemized, heard[draft.audio], options.language)
             verdicts[index] = [] if agree else [flags.mismatch_flag(heard[draft.audio])]
     except LeanTTSError as error:
-        if options.listen:
+        spelt = all(usable[index][0].phonemized for index in given)
+        if options.listen or (isinstance(error, OtherLanguageError) and not spelt):
             raise
         logger.warning("The transcripts were not compared with their recordings. %s", error)
         return {}

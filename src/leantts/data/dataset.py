@@ -5,6 +5,7 @@ The folder holds `dataset.json` and `audio/<sound>.flac`, and no path, so it can
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -96,6 +97,15 @@ def _has_our_mark(path: Path) -> bool:
             return f'"{_FORMAT}"'.encode() in file.read(200)
     except OSError:
         return False
+
+
+def stored_language(folder: Path) -> str | None:
+    """That of the dataset in `folder`, if there is one, without reading all of its clips."""
+    if not _has_our_mark(folder / INDEX_NAME):
+        return None
+    with (folder / INDEX_NAME).open("rb") as file:
+        match = re.search(rb'"language": *"([a-z0-9-]+)"', file.read(400))
+    return match[1].decode() if match else None
 
 
 def mark_unfinished(folder: Path) -> None:

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 # A stored sound, or what a killed process left of one.
 _OURS = re.compile(r"[0-9a-f]{20}|\.[0-9a-f]{12}\.draft")
+# What a file manager leaves in a folder that it has shown.
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".directory")
 
 
 def folder_digest(path: Path) -> str:
@@ -34,7 +36,7 @@ def folder_digest(path: Path) -> str:
 
 
 def require_usable(out: Path, items: Sequence[Item]) -> None:
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+    if not out.exists() or (out.is_dir() and all(p.name in _LITTER for p in out.iterdir())):
         return
     if not is_dataset(out):
         raise LeanTTSError(f"{out} exists and is not a leantts dataset. Choose a new folder.")
@@ -88,7 +90,9 @@ def _remove_if_bare(path: Path) -> None:
         path.rmdir()
 
 
-def prune(out: Path, kept: Collection[str]) -> None:
-    for sound in stored_sounds(out):
-        if sound not in kept and _OURS.fullmatch(sound):
-            audio_path(out, sound).unlink()
+def prune(out: Path, kept: Collection[str]) -> int:
+    """Remove the stored sounds that are not `kept`, and return how many there were."""
+    unwanted = [s for s in stored_sounds(out) if s not in kept and _OURS.fullmatch(s)]
+    for sound in unwanted:
+        audio_path(out, sound).unlink()
+    return len(unwanted)

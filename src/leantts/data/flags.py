@@ -1,12 +1,14 @@
 """What may be wrong with a clip that can be used. The user decides."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
-from statistics import median
+from itertools import islice
+from statistics import fmean, median
 
-from leantts.data.hearing import Heard
+from leantts.data.hearing import Heard, language_code
 from leantts.data.sounds import Sound
 from leantts.text.phonemes import phonemize
 
@@ -20,6 +22,11 @@ _ODD_PACE, _PACE_SLACK_SECONDS = 1.5, 0.75
 _LETTERS_A_DIGIT = 4
 _LEAST_AGREEMENT = 0.8
 _LEAST_CONFIDENCE = 0.6
+# These make up a quarter of English, and hardly any of another language.
+_ENGLISH_WORDS = re.compile(
+    "the|and|of|to|is|it|you|that|he|she|we|they|this|with|for|be|are|not|have|at|my|your"
+)
+_LEAST_ENGLISH_SHARE, _LEAST_WORDS_FOR_LANGUAGE, _TEXTS_FOR_LANGUAGE = 0.04, 100, 1000
 
 
 def signal_flags(sound: Sound) -> list[str]:
@@ -62,6 +69,14 @@ def agrees(text: str, phonemized: bool, heard: Heard, language: str) -> bool:
     written = _sounds(text if phonemized else phonemize(text, language, "ipa"))
     spoken = _sounds(phonemize(heard.text, language, "ipa"))
     return SequenceMatcher(None, written, spoken, autojunk=False).ratio() >= _LEAST_AGREEMENT
+
+
+def is_not_english(texts: Iterable[str], language: str) -> bool:
+    """Whether `language` is English, and there are enough `texts` to tell that they are not."""
+    words = re.findall(r"[^\W\d]+", " ".join(islice(texts, _TEXTS_FOR_LANGUAGE)).lower())
+    if language_code(language) != "en" or len(words) < _LEAST_WORDS_FOR_LANGUAGE:
+        return False
+    return fmean(bool(_ENGLISH_WORDS.fullmatch(word)) for word in words) < _LEAST_ENGLISH_SHARE
 
 
 def mismatch_flag(heard: Heard) -> str:

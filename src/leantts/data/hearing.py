@@ -33,6 +33,10 @@ class Heard(NamedTuple):
     language: str | None
 
 
+class OtherLanguageError(LeanTTSError):
+    """The recordings are not in the language that was assumed."""
+
+
 def language_code(language: str) -> str:
     """Whisper's name for an espeak language: "en" for "en-us"."""
     code = language.lower().replace("_", "-").partition("-")[0]
@@ -86,7 +90,7 @@ class Listener:
         for guess, count in guesses.most_common(1):
             other = guess not in (None, language_code(self._language))
             if self._assumed and other and 2 * count > len(heard):
-                raise LeanTTSError(
+                raise OtherLanguageError(
                     f"Whisper takes the recordings for the language {guess!r}, not "
                     f"{self._language!r}. Say which it is: --language {guess}"
                 )

@@ -1,15 +1,22 @@
-"""Reads a list of recordings: which column is the audio, the transcript and the speaker."""
+"""Reads a list of recordings: an entry or a rejection for each of its rows."""
 
 import logging
 import re
 import sys
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
 
 from leantts.data.dataset import DEFAULT_SPEAKER, Rejection
 from leantts.data.entries import Entry, Item
+from leantts.data.layout import (
+    AUDIO_HEADINGS,
+    TEXT_HEADINGS,
+    Layout,
+    NotAListError,
+    guessed_layout,
+    headings,
+    named_layout,
+)
 from leantts.data.locate import AudioFinder, has_audio_suffix
 from leantts.data.records import is_json, json_rows
 from leantts.data.rows import Row, split_rows
@@ -18,32 +25,7 @@ from leantts.text.files import read_text
 
 logger = logging.getLogger(__name__)
 
-# Headings without case, spaces or underscores, the preferred one first.
-_TEXT_HEADINGS = (
-    *("normalizedtext", "normalisedtext", "textnormalized", "normalizedtranscription"),
-    *("normalized", "normalised", "text", "transcript", "transcription", "sentence"),
-    *("phonemes", "ipa"),
-)
-_SPEAKER_HEADINGS = ("speaker", "speakername", "speakerid", "spk", "voice", "clientid")
 _SAMPLED_ROWS = 1000
-_CODE = re.compile(r"[A-Za-z]+[\d_][\w-]*")  # p225, speaker_a
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-
-
-class NotAListError(LeanTTSError):
-    """A file in which no row names a recording."""
-
-    def __init__(self, message: str, looks_like_one: bool = False) -> None:
-        super().__init__(message)
-        self.looks_like_one = looks_like_one
-
-
-@dataclass(frozen=True)
-class _Layout:
-    texts: list[int]  # A row's transcript is the first of these that it fills.
-    speaker: int | None
-    width: int
-    offset: int | None = None
 
 
 def read_list(
@@ -60,9 +42,9 @@ def read_list(
     del text
     if not rows:
         raise NotAListError(f"{path} is empty. Give it a line for each clip: audio|text")
-    audio = _audio_column(path, rows, finder)
+    audio = _audio_column(path, rows, finder, given)
     first = 1 if in_json else next(i for i, r in enumerate(rows) if _is_clip(r, audio, finder))
-    header = next((row for row in reversed(rows[:first]) if _headings(row, _TEXT_HEADINGS)), None)
+    header = next((row for row in reversed(rows[:first]) if headings(row, TEXT_HEADINGS)), None)
     for row in rows[:first]:
         if row is not header and not in_json:
             logger.warning("%s, line %d names no recording: taken for a title.", path, row.line)
@@ -71,7 +53,9 @@ def read_list(
     if given and given.cell(audio) != "audio":
         raise LeanTTSError(f"The recordings are in column {audio + 1} of {path}. Mend --columns.")
     header = given or header
-    layout = _named_layout(header) if header else _guessed_layout(path, rows, audio)
+    layout = (
+        named_layout(path, header, rows, audio) if header else guessed_layout(path, rows, audio)
+    )
     roles = {audio: "audio", layout.texts[0]: "text", layout.speaker: "speaker"}
     described = "|".join(roles.get(column, "unused") for column in range(layout.width))
     logger.info("Reading %s as %s.", path, described)
@@ -89,9 +73,7 @@ def _given_header(columns: str) -> Row:
     return Row(0, names)
 
 
-def _item(
-    row: Row, audio_column: int, layout: _Layout, separator: str, finder: AudioFinder
-) -> Item:
+def _item(row: Row, audio_column: int, layout: Layout, separator: str, finder: AudioFinder) -> Item:
     name = row.cell(audio_column).replace("\\", "/")
     if row.problem:
         return Rejection(name, row.line, row.problem)
@@ -99,6 +81,8 @@ def _item(
     if audio is None:
         reason = "No such recording. Correct the path, which starts from the list's folder."
         return Rejection(name[:200], row.line, reason)
+    if row.loose and audio_column < layout.texts[0] and len(layout.texts) == 1:
+        row = row.narrowed(layout.width, layout.texts[0], separator)
     if any(row.cells[layout.width :]):
         reason = (
             f"The row has {len(row.cells)} columns where the list has {layout.width}. "
@@ -113,16 +97,16 @@ def _item(
     return Entry(name, row.line, audio, text, speaker)
 
 
-def _audio_column(path: Path, rows: list[Row], finder: AudioFinder) -> int:
+def _audio_column(path: Path, rows: list[Row], finder: AudioFinder, given: Row | None) -> int:
     for start in range(0, len(rows), _SAMPLED_ROWS):
-        # A row number or a one-word transcript may equal a file's stem; a suffix is surer.
-        votes = Counter[int]()
+        # For each column, the recordings that it names in order, and whether with their suffix.
+        found: dict[int, dict[Path, bool]] = defaultdict(dict)
         for row in rows[start : start + _SAMPLED_ROWS]:
             for column, cell in enumerate(row.cells):
-                if finder.find(cell):
-                    votes[column] += 1 + has_audio_suffix(cell)
-        if votes:
-            return max(sorted(votes), key=votes.__getitem__)
+                if audio := finder.find(cell):
+                    found[column][audio] = has_audio_suffix(cell)
+        if found:
+            return _likeliest(path, found, [given] if given else rows[:_SAMPLED_ROWS])
     named = ((row, cell) for row in rows for cell in row.cells if has_audio_suffix(cell))
     row, name = next(named, (rows[-1], rows[-1].cell(0)))
     if row.problem:
@@ -135,6 +119,23 @@ def _audio_column(path: Path, rows: list[Row], finder: AudioFinder) -> int:
     )
 
 
+def _likeliest(path: Path, found: dict[int, dict[Path, bool]], top: list[Row]) -> int:
+    """A row number, a speaker or a one-word transcript may equal a file's stem too."""
+    votes = {column: len(files) + sum(files.values()) for column, files in sorted(found.items())}
+    best = max(votes, key=votes.__getitem__)
+    header = next((row for row in top if headings(row, TEXT_HEADINGS)), Row(0, []))
+    for column in headings(header, AUDIO_HEADINGS):
+        if 2 * votes.get(column, 0) > votes[best]:
+            return column
+    for other in votes:
+        if votes[other] == votes[best] > 1 and list(found[other]) != list(found[best]):
+            raise LeanTTSError(
+                f"Columns {best + 1} and {other + 1} of {path} could both name the recordings. "
+                "Head the right one with audio, or prepare the list with --columns -,audio,text"
+            )
+    return best
+
+
 def _is_clip(row: Row, audio: int, finder: AudioFinder) -> bool:
     """Tells the first clip, even one whose file is missing, from the titles above it."""
     name = row.cell(audio)
@@ -142,74 +143,3 @@ def _is_clip(row: Row, audio: int, finder: AudioFinder) -> bool:
         return True
     has_text = sum(map(bool, row.cells)) > 1
     return has_text and " " not in name and any(map(str.isdigit, name))
-
-
-def _headings(row: Row, wanted: tuple[str, ...]) -> list[int]:
-    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in row.cells]
-    return [headings.index(heading) for heading in wanted if heading in headings]
-
-
-def _named_layout(header: Row) -> _Layout:
-    speaker = next(iter(_headings(header, _SPEAKER_HEADINGS)), None)
-    offset = next(iter(_headings(header, ("offset",))), None)
-    return _Layout(_headings(header, _TEXT_HEADINGS), speaker, len(header.cells), offset)
-
-
-def _guessed_layout(path: Path, rows: list[Row], audio: int) -> _Layout:
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > max(audio, 1))
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-    sample = rows[:: len(rows) // _SAMPLED_ROWS + 1]
-    columns = {
-        column: cells
-        for column in range(width)
-        if column != audio and (cells := [row.cell(column) for row in sample if row.cell(column)])
-    }
-    if all(all(map(_CODE.fullmatch, cells)) for cells in columns.values()):
-        raise LeanTTSError(f"{path} has no transcripts. Write each line as audio|text")
-    ambiguous = LeanTTSError(
-        f"Cannot tell which columns of {path} hold the transcript and the speaker. "
-        "Add a first line that names them, such as audio|text|speaker, or prepare it with "
-        "--columns audio,text,speaker"
-    )
-    scores = {column: _prose_score(cells) for column, cells in columns.items()}
-    best = max(scores, key=scores.__getitem__)
-    # LJ Speech gives the text twice, and the later column spells out its numbers.
-    texts = [column for column in reversed(columns) if _is_same_text(sample, column, best)]
-    labels = [
-        column
-        for column, cells in columns.items()
-        if column not in texts and not _is_count_or_measure(cells)
-    ]
-    if len(labels) > 1:
-        raise ambiguous
-    for column in labels:
-        sentences = fmean(len(cell.split()) for cell in columns[column]) > 3.5
-        if sentences or scores[best] - scores[column] < 0.25:
-            raise ambiguous
-    return _Layout(texts, labels[0] if labels else None, width)
-
-
-def _prose_score(cells: list[str]) -> float:
-    """Transcripts have more words than names do, end in punctuation and seldom repeat."""
-    if all(map(_NUMBER.fullmatch, cells)):
-        return 0.0
-    words = fmean(len(cell.split()) for cell in cells)
-    punctuated = fmean(cell[-1] in '.,!?…"”。！？।' for cell in cells)
-    coded = fmean(bool(_CODE.fullmatch(cell)) for cell in cells)
-    return words + punctuated + len(set(cells)) / len(cells) - coded
-
-
-def _is_same_text(rows: list[Row], column: int, other: int) -> bool:
-    def words(cell: str) -> set[str]:
-        return set(re.findall(r"\w+", cell.lower()))
-
-    pairs = [(words(row.cell(column)), words(row.cell(other))) for row in rows]
-    overlaps = [len(a & b) / max(len(a), len(b)) for a, b in pairs if a and b]
-    return column == other or (bool(overlaps) and fmean(overlaps) > 0.3)
-
-
-def _is_count_or_measure(cells: list[str]) -> bool:
-    """Row numbers and durations, which would give every clip a speaker of its own."""
-    if not all(map(_NUMBER.fullmatch, cells)):
-        return False
-    return not all(map(str.isdigit, cells)) or len(set(cells)) == len(cells) > 10

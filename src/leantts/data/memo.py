@@ -11,7 +11,7 @@ from typing import Any
 from leantts.errors import LeanTTSError
 from leantts.store.cache import cache_folder
 
-# Change the number whenever cutting, measuring or transcribing would come out differently.
+# Change the number, or the name in a key, whenever what is stored would come out differently.
 _FILE_NAME = "memo-1.sqlite"
 _SECONDS_BETWEEN_WRITES = 1.0
 _SECONDS_TO_WAIT_FOR_OTHERS = 120.0

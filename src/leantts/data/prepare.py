@@ -14,6 +14,7 @@ from leantts.data.dataset import (
     is_dataset,
     read_index,
     require_audio,
+    stored_language,
     write_index,
 )
 from leantts.data.destination import claimed, folder_digest, prune, require_usable
@@ -21,8 +22,8 @@ from leantts.data.entries import Entry, Item
 from leantts.data.hearing import DEFAULT_WHISPER
 from leantts.data.review import (
     REVIEW_NAME,
-    Corrections,
     corrected,
+    corrections_for,
     read_corrections,
     write_review,
 )
@@ -59,32 +60,34 @@ def prepare(
 ) -> Preparation:
     """Turn recordings, with or without transcripts, into a dataset at `out`, for any model.
 
-    `language` is an espeak code, by default "en-us". `phonemes` says whether the transcripts
-    are IPA already, and `columns` what a list's columns hold, as in "audio,speaker,text". Both
-    are otherwise detected. `whisper`, a hub id or a folder, transcribes on `device`, and checks
-    up to 300 given transcripts: all of them if `listen` is true, and none if it is false.
+    `language` is an espeak code, by default that of an earlier dataset at `out`, or "en-us".
+    `phonemes` says whether the transcripts are IPA already, and `columns` what a list's columns
+    hold, as in "audio,speaker,text". Both are otherwise detected. `whisper`, a hub id or a folder,
+    transcribes on `device`, and checks up to 300 given transcripts: all of them if `listen` is
+    true, and none if it is false.
 
     The originals are only read. An earlier or a stopped preparation at `out` is brought up to
     date, and keeps the corrections in its `review.txt`.
     """
     source, out = _source_path(source), Path(out).expanduser()
+    spoken = canonical_language(language or stored_language(out) or DEFAULT_LANGUAGE)
     items: Sequence[Item]
     if is_dataset(source):
         earlier = open_source(source, language)
-        language = earlier.language
+        language = spoken = earlier.language
         items = [Entry(c.audio.name, None, c.audio, c.text, c.speaker) for c in earlier.clips]
     else:
-        items = read_source(source, canonical_language(language or DEFAULT_LANGUAGE), None, columns)
+        items = read_source(source, spoken, None, columns)
     require_usable(out, items)
-    spoken = canonical_language(language or DEFAULT_LANGUAGE)
     options = Options(spoken, not language, phonemes, listen, str(whisper), device)
     with claimed(out):
-        _earlier_corrections(out)  # A mistake in them is told before the work, not after.
+        corrections_for(out, None)  # A mistake in them is told before the work, not after.
         built = _build(source, items, out, options)
-        corrections = _earlier_corrections(out)
+        corrections = corrections_for(out, built.dataset)
         write_index(out, built.dataset)
         write_review(out, built.dataset, built.origins, corrections)
-        prune(out, built.sounds)
+        if removed := prune(out, built.sounds):
+            logger.info("Removed %d clips of the earlier dataset that the source lacks.", removed)
     dataset = corrected(built.dataset, corrections)
     if built.origins:
         for line in _first_few(_flagged(dataset, built), f"{REVIEW_NAME} has them all."):
@@ -152,19 +155,6 @@ def open_source(
 def _source_path(source: str | Path) -> Path:
     path = Path(source).expanduser()
     return path.parent if path.name == INDEX_NAME and is_dataset(path.parent) else path
-
-
-def _earlier_corrections(out: Path) -> Corrections:
-    if not (out / REVIEW_NAME).exists():
-        return {}
-    try:
-        earlier = read_index(out)
-    except LeanTTSError as error:
-        raise LeanTTSError(
-            f"Without a readable {INDEX_NAME}, the corrections in {out / REVIEW_NAME} cannot be "
-            "told from the rest of it. Move that file away, or choose a new folder."
-        ) from error
-    return read_corrections(out, earlier)
 
 
 def _build(source: Path, items: Sequence[Item], folder: Path, options: Options) -> Built:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from leantts.data.dataset import AUDIO_FOLDER, Clip, Dataset, Rejection
+from leantts.data.dataset import AUDIO_FOLDER, INDEX_NAME, Clip, Dataset, Rejection, read_index
 from leantts.data.limits import transcript_problem
 from leantts.data.sounds import clip_id
 from leantts.errors import LeanTTSError
@@ -62,6 +62,41 @@ def read_corrections(folder: Path, dataset: Dataset) -> Corrections:
     return {key: text for key, (_, text) in lines.items() if text != texts[key]}
 
 
+def corrections_for(folder: Path, new: Dataset | None) -> Corrections:
+    """Those of the dataset in `folder`, for the `new` one that is to replace it."""
+    path = folder / REVIEW_NAME
+    if not path.exists():
+        return {}
+    try:
+        earlier = read_index(folder)
+    except LeanTTSError as error:
+        raise LeanTTSError(
+            f"Without a readable {INDEX_NAME}, the corrections in {path} cannot be "
+            "told from the rest of it. Move that file away, or choose a new folder."
+        ) from error
+    corrections = dict(read_corrections(folder, earlier))
+    if new is None:
+        return corrections
+    sounds = {sound for sound, _ in corrections}
+    before = {key: clip.text for key, clip in _keyed(earlier.clips, sounds)}
+    for key, clip in _keyed(new.clips, sounds):
+        if key in corrections and clip.text not in (before[key], corrections[key]):
+            logger.warning(
+                "The source now says %r, but the line for %s in %s still overrules it.",
+                clip.text,
+                _name(key),
+                path,
+            )
+    returned = {c.audio.stem for c in new.clips} - {c.audio.stem for c in earlier.clips}
+    seen = Counter[str]()
+    for line in _kept_aside(path, earlier.language):
+        match = _LINE.fullmatch(line.removeprefix(_KEPT_ASIDE))
+        if match and (sound := match[1].lower()) in returned:
+            corrections[sound, seen[sound]] = " ".join(match[2].split())
+            seen[sound] += 1
+    return corrections
+
+
 def corrected(dataset: Dataset, corrections: Corrections) -> Dataset:
     if not corrections:
         return dataset
@@ -99,7 +134,8 @@ def write_review(
     stale = [f"{_name(key)}|{text}" for key, text in corrections.items() if key not in clips]
     if stale:
         logger.warning("%d corrections in %s are of clips that are gone.", len(stale), path)
-    aside = [f"\n{line}" for line in _kept_aside(path, dataset.language)]
+    carried = {f"{_KEPT_ASIDE}{_name(key)}|{text}" for key, text in corrections.items()}
+    aside = [f"\n{line}" for line in _kept_aside(path, dataset.language) if line not in carried]
     blocks += aside + [f"\n{_KEPT_ASIDE}{line}" for line in stale]
     if not blocks:
         path.unlink(missing_ok=True)

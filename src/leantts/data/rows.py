@@ -22,9 +22,17 @@ class Row:
     cells: list[str]
     # Why it could not be cut into cells.
     problem: str | None = None
+    # Written as `file, text` without quotes, so that a comma of the text looks like a separator.
+    loose: bool = False
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
+
+    def narrowed(self, width: int, text: int, separator: str) -> "Row":
+        """With the cells that it has too many given back to the column `text`."""
+        end = text + 1 + max(0, len(self.cells) - width)
+        joined = f"{separator} ".join(self.cells[text:end]).strip()
+        return Row(self.line, [*self.cells[:text], joined, *self.cells[end:]])
 
 
 def split_rows(text: str, names_audio: Callable[[str], bool]) -> tuple[list[Row], str]:
@@ -52,10 +60,11 @@ def _rows(
     quoted = separator in ";," or any(
         '""' in line or '"' in line.partition(separator)[0] for _, line in lines
     )
+    quoted = quoted or (separator == "\t" and _as_excel_quotes(lines))
     rows, position = [], 0
     while position < len(lines):
         number, line = lines[position]
-        cells, used = None, 1
+        cells, used, loose = None, 1, False
         if problem := line_problem(len(line)):
             rows.append(Row(number, [line[:80].partition(separator)[0].strip()], problem))
             position += 1
@@ -67,13 +76,22 @@ def _rows(
             cells, used = _quoted_record(ahead, separator, names_audio)
         if cells is None:
             cells = line.split(separator)
-            if separator in ";,":
+            loose = separator in ";," and len(cells) > 1 and cells[1].startswith(" ")
+            if loose:
+                cells = re.split(rf"(?<!\d){separator}|{separator}(?!\d)", line)
+            elif separator in ";,":
                 cells = _rejoin_prose(cells, separator)
         cells = [" ".join(cell.split()) for cell in cells]
         if any(cells):
-            rows.append(Row(number, cells))
+            rows.append(Row(number, cells, loose=loose))
         position += used
     return rows
+
+
+def _as_excel_quotes(lines: list[tuple[int, str]]) -> bool:
+    """Between tabs, Excel wraps the cells that hold a comma, and no others."""
+    cells = [cell for _, line in lines if '"' in line for cell in line.split("\t") if '"' in cell]
+    return bool(cells) and all(re.fullmatch(r'"[^",]*+,[^"]*+"', cell) for cell in cells)
 
 
 def _quoted_record(
@@ -104,8 +122,6 @@ def _quoted_record(
 
 def _rejoin_prose(cells: list[str], separator: str) -> list[str]:
     """Mend an unquoted transcript: its own commas have a space after them, the list's have none."""
-    if len(cells) < 3 or cells[1].startswith(" "):
-        return cells
     joined = cells[:2]
     for cell in cells[2:]:
         if cell.startswith(" ") and cell.strip():

@@ -7,18 +7,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leantts.data.corpora import read_corpus
-from leantts.data.dataset import DEFAULT_SPEAKER, Rejection, is_dataset
+from leantts.data.dataset import Rejection, is_dataset
 from leantts.data.entries import Entry, Item
+from leantts.data.layout import NotAListError
 from leantts.data.limits import MAX_SCRIPT_BYTES
-from leantts.data.lists import NotAListError, read_list
+from leantts.data.lists import read_list
 from leantts.data.locate import has_audio_suffix
+from leantts.data.pairing import Pair, pair_up
 from leantts.errors import LeanTTSError
 from leantts.text.files import read_text
 
 logger = logging.getLogger(__name__)
 
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".jsonl", ".json")
-_TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab")
+# What people keep transcripts in, whether or not leantts reads it.
+_TEXT_SUFFIXES = (
+    *_LIST_SUFFIXES,
+    *(".lab", ".srt", ".vtt", ".textgrid", ".md", ".rtf", ".pdf"),
+    *(".doc", ".docx", ".odt", ".pages", ".xls", ".xlsx", ".ods", ".numbers"),
+)
+_NAMES_SHOWN = 5
 _MAIN_LISTS = ("metadata.csv", "metadata.jsonl")
 # Whisper must not stand in for a list that was meant to be read, and cannot be.
 _MEANT_AS_LIST = re.compile(r"list|metadata|manifest|\.(csv|tsv|jsonl)$", re.IGNORECASE)
@@ -34,49 +42,74 @@ def read_source(
         return _read_folder(source, language, columns)
     if not has_audio_suffix(source.name):
         return read_list(source, language, root, columns)
-    transcript = _transcript_beside(source, _by_name(list(source.parent.iterdir())))
-    return [_item(source.parent, source, transcript, DEFAULT_SPEAKER, language)]
+    [pair] = pair_up([source], list(source.parent.iterdir()))
+    return [_item(source.parent, pair, language)]
 
 
 def _read_folder(folder: Path, language: str, columns: str | None) -> Sequence[Item]:
     files = _files_under(folder)
     recordings = [path for path in files if has_audio_suffix(path.name)]
     corpus = read_corpus(recordings, files)
-    by_name = _by_name(files)
-    found = corpus or [(r, _transcript_beside(r, by_name), DEFAULT_SPEAKER) for r in recordings]
-    taken = {transcript for _, transcript, _ in found if transcript}
-    candidates = [
+    pairs = corpus or pair_up(recordings, files)
+    taken = {pair.transcript for pair in pairs if pair.transcript}
+    others = [
         path
         for path in files
-        if path.suffix.lower() in _LIST_SUFFIXES and path.parent == folder and path not in taken
+        if path not in taken
+        and not has_audio_suffix(path.name)
+        and not path.stem.lower().startswith(("readme", "licen"))
+    ]
+    candidates = [
+        path
+        for path in others
+        if path.suffix.lower() in _LIST_SUFFIXES and path.parent == folder
         # A corpus has tables and texts of its own there.
         if not corpus or path.name.lower() in _MAIN_LISTS
     ]
-    lists, not_lists = _read_lists(candidates, language, columns)
+    lists, not_lists = _read_lists(candidates, language, columns, len(taken))
+    if not lists and not taken:
+        lists = _unpacked_list(others, len(recordings), language, columns)
     if len(lists) > 1:
         names = ", ".join(path.name for path in lists)
         raise LeanTTSError(f"{folder} holds several lists ({names}). Name the one to use.")
     for path, items in lists.items():
-        if (unlisted := len(recordings) - len(items)) > 0:
+        if (unlisted := len(recordings) - _recordings_named(items)) > 0:
             logger.info("%s does not name %d of the recordings in its folder.", path, unlisted)
         return items
-    if not taken:
-        _explain_unread(not_lists, recordings)
+    for path, error in not_lists.items():
+        meant = error.looks_like_one or _MEANT_AS_LIST.search(path.name)
+        if not recordings or (meant and not taken):
+            raise error
     if not recordings:
         raise LeanTTSError(f"{folder} holds no recordings. Name a folder that does, or a list.")
-    return [_item(folder, *each, language) for each in found]
+    if not corpus:
+        _warn_of_unused(folder, others, pairs)
+    return [_item(folder, pair, language) for pair in pairs]
 
 
-def _explain_unread(not_lists: dict[Path, NotAListError], recordings: Sequence[Path]) -> None:
-    for path, error in not_lists.items():
-        if not recordings or error.looks_like_one or _MEANT_AS_LIST.search(path.name):
-            raise error
+def _warn_of_unused(folder: Path, others: Sequence[Path], pairs: Sequence[Pair]) -> None:
+    """Of files that may be recordings, or may hold words that Whisper will have to guess."""
+    if unknown := [path for path in others if path.suffix.lower() not in _TEXT_SUFFIXES]:
+        logger.info("Not read, being neither sound nor text by name: %s.", _named(folder, unknown))
+    wordless = next((p.audio for p in pairs if not p.transcript and not p.problem), None)
+    if wordless is None:
+        return
+    texts = [path for path in others if path.suffix.lower() in _TEXT_SUFFIXES]
+    texts += [path for name in _MAIN_LISTS if (path := folder / ".." / name).is_file()]
+    if texts:
         logger.warning(
-            "%s is not used. If it is a transcript, name it after its recording: %s.txt for %s.",
-            path,
-            recordings[0].stem,
-            recordings[0].name,
+            "%s %s not used. If you have a list, name it in place of the folder. A transcript "
+            "must be plain text, and named after its recording: %s.txt for %s.",
+            _named(folder, texts),
+            "is" if len(texts) == 1 else "are",
+            wordless.stem,
+            wordless.name,
         )
+
+
+def _named(folder: Path, paths: Sequence[Path]) -> str:
+    names = ", ".join(str(path.relative_to(folder)) for path in paths[:_NAMES_SHOWN])
+    return names + (f" and {more} more" if (more := len(paths[_NAMES_SHOWN:])) else "")
 
 
 def _files_under(folder: Path) -> list[Path]:
@@ -101,40 +134,51 @@ def _files_under(folder: Path) -> list[Path]:
     return files
 
 
-def _by_name(files: Sequence[Path]) -> dict[str, Path]:
-    texts = (path for path in files if path.name.lower().endswith(_TRANSCRIPT_SUFFIXES))
-    return {str(path).lower(): path for path in texts}
-
-
-def _transcript_beside(audio: Path, by_name: dict[str, Path]) -> Path | None:
-    stems = (str(audio).rpartition(".")[0], str(audio))
-    names = (f"{stem}{suffix}".lower() for stem in stems for suffix in _TRANSCRIPT_SUFFIXES)
-    return next(filter(None, map(by_name.get, names)), None)
-
-
 def _read_lists(
-    candidates: list[Path], language: str, columns: str | None
+    candidates: list[Path], language: str, columns: str | None, transcripts: int
 ) -> tuple[dict[Path, list[Item]], dict[Path, NotAListError]]:
-    """The files that are lists, and why each of the others, a README perhaps, is not."""
+    """The files that are lists, and why each of the others, someone's notes perhaps, is not.
+
+    A list must give more recordings their words than the folder's `transcripts` do, or as many.
+    """
     for path in candidates:
         if path.name.lower() in _MAIN_LISTS:
             return {path: read_list(path, language, None, columns)}, {}
     lists, not_lists = {}, {}
     for path in candidates:
-        if path.stem.lower().startswith(("readme", "licen")):
-            continue
         try:
-            lists[path] = read_list(path, language, None, columns)
+            items = read_list(path, language, None, columns)
         except NotAListError as error:
             not_lists[path] = error
+            continue
+        clips = sum(isinstance(item, Entry) or has_audio_suffix(item.file) for item in items)
+        if _recordings_named(items) < transcripts:
+            logger.warning("%s is not used: more recordings have a text file of their own.", path)
+        elif 2 * clips >= len(items) or _MEANT_AS_LIST.search(path.name):
+            lists[path] = items
     return lists, not_lists
 
 
-def _item(folder: Path, audio: Path, transcript: Path | None, speaker: str, language: str) -> Item:
-    name = audio.relative_to(folder).as_posix()
+def _unpacked_list(
+    files: Sequence[Path], recordings: int, language: str, columns: str | None
+) -> dict[Path, list[Item]]:
+    """The list of a corpus that lies further down, as it does after unzipping."""
+    found = [path for path in files if path.name.lower() in _MAIN_LISTS]
+    lists = {path: read_list(path, language, None, columns) for path in found if len(found) == 1}
+    return {p: items for p, items in lists.items() if 2 * _recordings_named(items) > recordings}
+
+
+def _recordings_named(items: Sequence[Item]) -> int:
+    return sum(isinstance(item, Entry) for item in items)
+
+
+def _item(folder: Path, pair: Pair, language: str) -> Item:
+    name = pair.audio.relative_to(folder).as_posix()
+    if pair.problem:
+        return Rejection(name, None, pair.problem)
     try:
-        text = read_text(transcript, language, MAX_SCRIPT_BYTES) if transcript else ""
+        text = read_text(pair.transcript, language, MAX_SCRIPT_BYTES) if pair.transcript else ""
     except LeanTTSError as error:
         # Its message has the whole path, and what is reported must not depend on the place.
         return Rejection(name, None, str(error).replace(f"{folder}{os.sep}", ""))
-    return Entry(name, None, audio.absolute(), " ".join(text.split()) or None, speaker)
+    return Entry(name, None, pair.audio.absolute(), " ".join(text.split()) or None, pair.speaker)

@@ -77,7 +77,7 @@ def _key(entry: Entry) -> tuple[object, ...]:
         stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
     except OSError:  # Reading it will name the cause.
         stamp = None
-    return "sounds", str(entry.audio), stamp, entry.text is None, entry.line is None
+    return "sounds-2", str(entry.audio), stamp, entry.text is None, entry.line is None
 
 
 def _remembered(entry: Entry, memo: Memo, present: set[str]) -> list[Sound] | None:

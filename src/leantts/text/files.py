@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 from leantts.errors import LeanTTSError
@@ -48,7 +49,7 @@ def read_text(path: Path, language: str, max_bytes: int = MAX_FILE_BYTES) -> str
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         page = _code_page(language)
-        text = content.decode(page, errors="replace")
+        text = "".join(_decode_line(line, page) for line in content.splitlines(keepends=True))
         if "\ufffd" in text or "\0" in text:
             raise LeanTTSError(not_text) from None
         logger.warning("%s is not UTF-8, and was read as Windows text (%s).", path, page)
@@ -67,6 +68,15 @@ def read_settings_text(path: Path) -> str:
     if not re.search(r"(?m)^\t* +[^\s#-]", text):
         text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
     return text
+
+
+def _decode_line(line: bytes, page: str) -> str:
+    """A UTF-8 file may have had lines added in a Windows editor."""
+    # Two bytes of an East Asian page can pass for UTF-8 by chance.
+    if page.startswith("cp125"):
+        with suppress(UnicodeDecodeError):
+            return line.decode()
+    return line.decode(page, errors="replace")
 
 
 def _code_page(language: str) -> str:

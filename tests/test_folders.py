@@ -1,0 +1,81 @@
+"""Which recordings and texts are taken from a folder, and what is said of the others."""
+
+import os
+
+import pytest
+
+from leantts.data.dataset import Rejection
+from leantts.data.sources import read_source
+
+WORDS = {"intro": "Good morning to you.", "part1": "Come in, please.", "part2": "Sit down."}
+SOUNDS = {f"{name}.wav": "" for name in WORDS}
+BESIDE = {f"{name}.txt": text for name, text in WORDS.items()}
+LIST = "".join(f"{name}|{text}\n" for name, text in WORDS.items())
+
+
+def inside(folder, files):
+    return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(files, source="."):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content)
+        items = read_source(tmp_path / source, "en-us")
+        kept = {item.audio.stem: item.text for item in items if not isinstance(item, Rejection)}
+        return kept, {item.file: item.reason for item in items if isinstance(item, Rejection)}
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        inside("unzipped/wavs", SOUNDS) | {"unzipped/metadata.csv": LIST},
+        inside("audio", SOUNDS) | inside("text", BESIDE),
+        SOUNDS | BESIDE | {"notes.txt": "intro was a bit too loud, redo it"},
+        SOUNDS | BESIDE | {"filelist.txt": "\n".join(SOUNDS)},
+        SOUNDS | {"train.txt": LIST, "notes.txt": "intro was loud\nso redo it\nin the morning"},
+    ],
+)
+def test_the_users_words_are_found_among_other_files(read, files):
+    assert read(files) == (WORDS, {})
+
+
+@pytest.mark.parametrize(
+    ("texts", "named"),
+    [
+        ({"intro.txt": "Hello.", "part1 .txt": "Hi.", "part2.txt.txt": "Hi."}, "part1 .txt, part2"),
+        ({"intro.txt": "Hello.", "metadata.tsv": "gone\tHi."}, "metadata.tsv is not used"),
+        ({"words.xlsx": "", "deep/intro.srt": ""}, "words.xlsx, deep/intro.srt are not used"),
+        ({"script.txt": "intro\nGood morning."}, "script.txt is not used"),
+        ({"a/intro.txt": "Hello.", "b/intro.txt": "Hi."}, "a/intro.txt, b/intro.txt are"),
+        ({"../metadata.csv": LIST}, "../metadata.csv is not used"),
+    ],
+)
+def test_texts_that_whisper_would_stand_in_for_are_named(read, caplog, texts, named):
+    kept, _ = read(inside("wavs", SOUNDS | texts), "wavs")
+    assert (kept.keys(), kept["part2"]) == (WORDS.keys(), None)
+    assert named.replace("/", os.sep) in caplog.text
+
+
+def test_a_file_of_an_unknown_kind_is_named(read, caplog):
+    caplog.set_level("INFO", "leantts")
+    assert read({"a.qta": "", "b.3GA": "", "c.dss": ""})[0].keys() == {"a", "b"}
+    assert "c.dss" in caplog.text
+
+
+def test_a_recording_beside_its_conversion_counts_once_unless_each_has_its_words(read):
+    kept, rejected = read({"a.mp3": "", "a.wav": "", "a.txt": "Hello."})
+    assert (kept, list(rejected)) == ({"a": "Hello."}, ["a.mp3"])
+    assert "copy of a.wav" in rejected["a.mp3"]
+    assert not read({"own/a.mp3": "", "own/a.wav": "", "own/a.mp3.txt": "Hi."}, "own")[1]
+
+
+def test_a_stray_recording_does_not_hide_a_corpus(read, tmp_path):
+    names = ["p225/p225_001", "p226/p226_001"]
+    files = {f"wav48/{name}.wav": "" for name in names} | {f"txt/{n}.txt": "Hi." for n in names}
+    assert list(read(files | {"sample.wav": ""})[1]) == ["sample.wav"]
+    assert [item.speaker for item in read_source(tmp_path, "en-us")[:2]] == ["p225", "p226"]
