@@ -284,3 +284,47 @@ def test_a_curve_of_any_length_keeps_few_points_and_its_shape():
     assert 100 < len(curve.points()) <= 240
     assert all(value == 2 * step for step, value in curve.points())
     assert curve.points()[-1][0] > 99_000
+
+
+def rewound(run, folder, step):
+    """A copy whose `last/` is of `step`, and whose `model/` is of the last step."""
+    copy = shutil.copytree(run, folder)
+    summary = json.loads((copy / "summary.json").read_text())
+    (copy / "summary.json").write_text(json.dumps(summary | {"steps": step, "peak_bytes": 1}))
+    notes = json.loads(records.notes_file(copy).read_text())
+    changes = {"best_step": summary["steps"], "peak_bytes": {"prosody": 5 * 2**30}}
+    records.notes_file(copy).write_text(json.dumps(notes | changes))
+    return copy
+
+
+def test_a_run_that_goes_back_keeps_its_best_step_its_peak_and_its_logs(
+    run, source, tmp_path, monkeypatch, visit
+):
+    copy, dataset = rewound(run, tmp_path / "run", 1), open_source(source)
+    monkeypatch.setattr(Reporter, "_last_is_best", lambda _: False)
+    monkeypatch.setattr(board, "import_module", lambda _: __import__("a_broken_protobuf"))
+    watcher = Reporter(copy, lambda: 0.0, None)
+    watcher.begin(dataset, {dataset.clips[0]: Path()}, {}, ())
+    watcher.checkpoint()
+    assert [each.step for each in snapshots(copy)] == [0, 1, 8]
+    page = visit(copy)
+    expect(page.locator(".checkpoint").last).to_contain_text("Kept in model/")
+    expect(page.locator("#memory p").first).to_contain_text("5.00 GiB")
+    assert list(copy.glob("tensorboard/events.*"))
+
+
+def test_running_out_of_memory_costs_the_samples_and_not_the_run(watch, monkeypatch):
+    monkeypatch.setattr(reporter, "take_samples", lambda *_: torch.empty(2**60, dtype=torch.int8))
+    assert "no memory left" in watch().note
+
+
+def test_a_long_run_shows_the_checkpoints_that_have_samples(run, tmp_path, visit):
+    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("step-*"))
+    first = snapshots(run)[0]
+    for step in range(120):
+        changes = {"step": step} | ({"samples": (), "note": ""} if step % 5 else {})
+        records.snapshot_file(copy, step).write_text(
+            first.model_copy(update=changes).model_dump_json()
+        )
+    write_page(copy, Metrics(copy / "metrics.jsonl"))
+    expect(visit(copy).locator(".checkpoint:has(audio)")).to_have_count(24)

@@ -70,6 +70,8 @@ def evaluate(model: str | Path, source: str | Path) -> Scores:
             add_scores(run, step, asdict(scores))
         except OSError as error:
             logger.warning("The scores were not added to %s: %s.", run / PAGE_NAME, error.strerror)
+    elif (run / PAGE_NAME).exists():
+        logger.warning("The scores were not added to %s: its report/ is gone.", run / PAGE_NAME)
     return scores
 
 

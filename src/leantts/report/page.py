@@ -20,6 +20,7 @@ from leantts.store.documents import write_document
 PAGE_NAME = "report.html"
 # Each is about a fifth of a megabyte.
 _MOST_SNAPSHOTS = 30
+_MOST_BYTES_WITHOUT_SAMPLES = 500
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,12 @@ def _shown_steps(run: Path, best: int | None) -> Sequence[int]:
     steps = records.snapshot_steps(run)
     if len(steps) <= _MOST_SNAPSHOTS:
         return steps
-    spread = (steps[i * (len(steps) - 1) // (_MOST_SNAPSHOTS - 1)] for i in range(_MOST_SNAPSHOTS))
-    return sorted({*spread, *(step for step in steps if step == best)})
+    # Told by size, since reading them all would take longer at every checkpoint.
+    sizes = ((step, records.snapshot_file(run, step).stat().st_size) for step in steps)
+    sampled = [step for step, size in sizes if size > _MOST_BYTES_WITHOUT_SAMPLES] or steps
+    last = _MOST_SNAPSHOTS - 1
+    spread = (sampled[index * (len(sampled) - 1) // last] for index in range(last + 1))
+    return sorted({*spread, steps[-1], *(step for step in steps if step == best)})
 
 
 def _phase(name: str, metrics: PhaseMetrics) -> _Phase:

@@ -21,7 +21,7 @@ from leantts.report.metrics import MOST_REMARKS, Metrics
 from leantts.report.page import read_json, write_page
 from leantts.report.records import Notes, Remark, Sample, Snapshot, read_if_whole
 from leantts.report.samples import Material, take_samples
-from leantts.runtime.memory import available_bytes, release_unused, resident_bytes
+from leantts.runtime.memory import available_bytes, is_out_of_memory, release_unused, resident_bytes
 from leantts.store.documents import write_document
 
 logger = logging.getLogger(__name__)
@@ -115,15 +115,17 @@ class Reporter:
             self._write()
             return
         for later in records.snapshot_steps(self._run):
-            if later > step:  # The run has gone on from an earlier checkpoint.
+            # The run has gone on from an earlier checkpoint, but `model/` keeps the best so far.
+            if later > step and later != self._notes.best_step:
                 records.snapshot_file(self._run, later).unlink()
         peaks = self._notes.peak_bytes
         changes = {"peak_bytes": {**peaks, phase: max(summary["peak_bytes"], peaks.get(phase, 0))}}
-        best = step if self._last_is_best() else self._notes.best_step
+        is_best = self._last_is_best()
+        best = step if is_best else self._notes.best_step
         self._notes = self._notes.model_copy(update={**changes, "best_step": best})
         path, self._last_step = records.snapshot_file(self._run, step), step
         # A continued run may have come to this step by another way than the one before it.
-        if step or not path.exists():
+        if not path.exists() or (step and (step != best or is_best)):
             samples, note = self._samples("last", at_any_share=not step)
             write_document(path, Snapshot(step=step, phase=phase, samples=samples, note=note))
         self._write()
@@ -148,7 +150,10 @@ class Reporter:
     def _write(self) -> None:
         write_document(records.notes_file(self._run), self._notes)
         self._board.add(self._metrics.read_on())
-        write_page(self._run, self._metrics)
+        try:
+            write_page(self._run, self._metrics)
+        except PermissionError as error:  # Windows locks a file that another program has open.
+            logger.warning("The report could not be brought up to date: %s.", error.strerror)
 
     def _last_is_best(self) -> bool:
         names = [path.name for path in (self._run / "last").iterdir()]
@@ -180,6 +185,10 @@ class Reporter:
             return tuple(samples), note
         except LeanTTSError as error:
             return (), f"No samples: {error}"
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return (), "No samples: the machine had no memory left for them."
         finally:
             if is_large:
                 release_unused()
