@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def _library() -> ModuleType | None:
     try:
-        return find_spec("tensorboard") and import_module("torch.utils.tensorboard")
+        return import_module("torch.utils.tensorboard") if find_spec("tensorboard") else None
     # The last two come from a protobuf or a NumPy of another version than it was built for.
     except (ImportError, TypeError, AttributeError) as error:
         logger.warning("There will be no TensorBoard logs, since it does not load: %s", error)
