@@ -115,8 +115,8 @@ def test_ljspeech_gives_its_normalised_column_and_keeps_unescaped_quotes(read):
 
 @pytest.mark.parametrize("separator", [",", " "])
 def test_an_unquoted_transcript_keeps_its_commas(read, separator):
-    clips = read(f"a1{separator}Well, yes, I do.\nb2{separator}No, thanks.\n")
-    assert [text for _, text, _ in clips] == ["Well, yes, I do.", "No, thanks."]
+    clips = read(f"a1{separator}Well, yes, I do.\nb2{separator}No, not 1,000 more.\n")
+    assert [text for _, text, _ in clips] == ["Well, yes, I do.", "No, not 1,000 more."]
 
 
 def test_an_open_quotation_does_not_swallow_the_next_clip(read):

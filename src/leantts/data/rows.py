@@ -124,7 +124,8 @@ def _rejoin_prose(cells: list[str], separator: str) -> list[str]:
     """Mend an unquoted transcript: its own commas have a space after them, the list's have none."""
     joined = cells[:2]
     for cell in cells[2:]:
-        if cell.startswith(" ") and cell.strip():
+        in_number = re.search(r" \d{1,3}$", joined[-1]) and re.match(r"\d{3} ", cell)
+        if in_number or (cell.startswith(" ") and cell.strip()):
             joined[-1] += separator + cell
         else:
             joined.append(cell)
