@@ -6,18 +6,20 @@ from collections.abc import Iterator
 
 from leantts.errors import LeanTTSError
 from leantts.text.abbreviations import only_abbreviates
+from leantts.text.layout import blocks
 
 # About eighteen hours of speech.
 MAX_SPOKEN_CHARACTERS = 1_000_000
 
 _CLOSERS = "\"'”’»)\\]"
+_ENDS = ".!?…।॥؟۔։။។"
 # StyleTTS 2's phonemes have a space before each mark, closing quotes included.
 _SENTENCE_END = re.compile(
-    rf"(?<![.!?…])[.!?…।॥؟]++(?: ?[”)\]]|[{_CLOSERS}“«])*+(?= )|[。！？]++[」』”）]*+"
+    rf"(?<![{_ENDS}])[{_ENDS}]++(?: ?[”)\]]|[{_CLOSERS}“«])*+(?= )|[。！？።፧]++[」』”）»]*+"
 )
 # As in: "Really?" he asked, or: well... maybe.
 _MAY_GO_ON = re.compile(rf"[!?] ?[{_CLOSERS}“«]|\.\.|…")
-_NO_WORDS = re.compile(r" ?\d{0,2}\W*")
+_NO_WORDS = re.compile(r" ?(?:#+ )?\d{0,3}\W*")
 # Where to cut a long sentence, the best kind of place first.
 _CUTS = (
     re.compile(rf"[;:][{_CLOSERS}]* |[—–；：]"),
@@ -38,15 +40,15 @@ def require_speakable(text: str) -> None:
 def split_text(text: str, max_characters: int = 300) -> list[str]:
     """The sentences of a text or a phoneme string, with long ones cut at clauses, then words.
 
-    Only white space is lost. A blank line ends a sentence; a single line break does not.
+    Only white space is lost. A blank line ends a sentence; a single line break does so only at a
+    heading or a list item.
     """
     if max_characters < 1:
         raise ValueError("max_characters must be at least 1")
-    paragraphs = (" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", text))
     return [
         piece
-        for paragraph in paragraphs
-        for sentence in _sentences(paragraph)
+        for block in blocks(text)
+        for sentence in _sentences(block)
         for piece in _shortened(sentence, max_characters)
         if piece
     ]
@@ -56,7 +58,8 @@ def _sentences(paragraph: str) -> Iterator[str]:
     start = 0
     for end in _SENTENCE_END.finditer(paragraph):
         following = paragraph[end.end() : end.end() + 8].lstrip()
-        if end[0] == "." and only_abbreviates(paragraph, end.start()):
+        may_abbreviate = end[0] == "." or (end[0] == ".)" and following[:1].islower())
+        if may_abbreviate and only_abbreviates(paragraph, end.start()):
             continue
         if following[:1].islower() and _MAY_GO_ON.search(end[0]):
             continue
