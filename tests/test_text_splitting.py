@@ -17,6 +17,8 @@ from leantts.text.splitting import split_text
         ["1. Mix the flour.", "2. Bake it."],
         ["Am 3. Oktober kam u. a. der 2. Zug.", "Berlin, 9. Mai.", "I am 5.", "Tom is 6."],
         ["डॉ. शर्मा आए।", "यह भारत है।", "मैं ठीक हूँ।"],
+        ["I. M. Pei met J. I. Rodale and É. Zola.", "We chose plan B.", "It failed."],
+        ["He said no.", "20 minutes passed.", "Come in.", "Sit down."],
         ["həlˈO.", "plˈæn ˈA.", "wˌʌt ɪz ɪt?"],
         ["həlˈoʊ .", "wˌʌt ɪz ɪt ? !"],
     ],
@@ -31,6 +33,32 @@ def test_sentences_need_no_space_between_them_in_chinese():
 
 def test_a_blank_line_ends_a_sentence_and_a_line_break_does_not():
     assert split_text("Chapter One\r\n\r\nIt was\r\nlate.") == ["Chapter One", "It was late."]
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        ["Steps:", "1. Mix the flour", "2. Bake it", "3. Eat it"],
+        ["Steps", "1) Mix the\n   flour", "2) Bake it"],
+        ["1. Mix", "1. Bake"],
+        ["* milk", "* eggs"],
+        ["Shopping", "- milk", "- brown\n  eggs", "  * large"],
+        ["Buy", "• milk"],
+        ["Intro", "## 1. Title", "Some text here."],
+        ["Title\n=====", "Some text here."],
+        ["The cat\n- a big one - sat on the\nmat, and the dog\n- a small one - did not."],
+        ["They walked for\n20 miles, paid\n3.50 each and were\n#1 at\n-5 degrees."],
+        ["Er kam am\n3. Oktober und ging am\n9. Mai."],
+    ],
+)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_line_break_ends_only_a_heading_or_a_list_item(blocks, line_end):
+    text = "\n".join(blocks).replace("\n", line_end)
+    assert split_text(text) == [" ".join(block.split()) for block in blocks]
+
+
+def test_a_wrapped_line_may_begin_with_the_number_that_ends_a_sentence():
+    assert split_text("She was only\n12. He was older.") == ["She was only 12.", "He was older."]
 
 
 def test_a_long_sentence_is_cut_at_a_clause():
@@ -51,6 +79,7 @@ def test_pieces_fit_and_nothing_is_lost(seed):
     rng = random.Random(seed)
     words = ["a", "Mr.", "U.S.", "3.14", "and", "end.", "what?!", '"so,"', "...", "—", "ðˈɛn;"]
     words += ["x" * 70, "好。", ",", ".", "The", "(no)", "\n", "\n\n", "\t"]
+    words += ["\n- ", "\n1. ", "\n2. ", "\n# ", "\n===\n", "\n•", "a:", "።"]
     for _ in range(50):
         text = " ".join(rng.choices(words, k=rng.randrange(80)))
         limit = rng.choice([1, 2, 7, 30, 80, 300])

@@ -29,6 +29,13 @@ _NOT_SOUNDS = str.maketrans("", "", espeak.TIE + "-")
 # espeak cuts a long clause wherever its buffer ends, and drops the end of a very long word.
 _LONGEST_PHRASE = 300
 _LONG_WORD = re.compile(r"[!-~À-ɏ]{40}(?=[!-~À-ɏ]{10})")
+# The languages that read each script. The others name its letters one by one.
+_READERS = {
+    **{"CJK": ("cmn", "yue", "hak"), "HIRAGANA": ("ja",), "KATAKANA": ("ja",)},
+    **{"THAI": ("th",), "ETHIOPIC": ("am", "ti"), "HEBREW": ("he",)},
+}
+# The word "letter", which English puts before the code of one that it has no name for.
+_LETTER = re.compile("l[ˈˌ]ɛ[ɾt]")
 
 
 def canonical_language(code: str) -> str:
@@ -77,9 +84,15 @@ def respell(ipa: str, language: str, alphabet: Alphabet) -> str:
 @lru_cache(maxsize=50_000)
 def _is_unread(sign: str, language: str) -> bool:
     """Whether a sign that may carry meaning comes out as silence, or as "Chinese letter"."""
-    if "\u4e00" <= sign <= "\u9fff":
-        return not language.startswith(("cmn", "yue", "hak"))
-    kind = unicodedata.category(sign)
+    kind, script = unicodedata.category(sign), re.split("[ -]", unicodedata.name(sign, ""))[0]
+    if kind in ("Lo", "Lm") and script in _READERS:
+        return language.partition("-")[0] not in _READERS[script]
+    if (
+        kind == "Lo"
+        and language.startswith("en")
+        and _LETTER.search(espeak.transcribe(sign, language))
+    ):
+        return True
     has_meaning = kind in ("Lo", "Co", "Cn", "Sm", "Sc", "So") or kind[0] == "N" or sign in "%&@"
     return has_meaning and not espeak.transcribe(sign, language)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 Rule = tuple[str, str | Callable[[re.Match[str]], str]]
+CURRENCY = "[$£€¥₹]"
 
 
 def rewrite(text: str, rules: Iterable[Rule]) -> str:
@@ -15,3 +16,11 @@ def rewrite(text: str, rules: Iterable[Rule]) -> str:
 def any_of(words: Iterable[str]) -> str:
     """A pattern for these words, which prefers the longest."""
     return "|".join(sorted(map(re.escape, words), key=len, reverse=True))
+
+
+def join_thousands(separator: str) -> Rule:
+    """For "10 000". Only zeros show that it is one number: "12 500" may be two."""
+    return (
+        r"(?<![\w.,:+])(?<!\d )[1-9]\d{0,2}(?:(?: \d{3}){0,4} 000| 0\d\d)\b(?! \d)",
+        lambda m: m[0].replace(" ", separator),
+    )
