@@ -15,7 +15,7 @@ from leantts.models.styletts2.support import SUPPORT_MODULES, Support
 from leantts.models.tacotron2.model import Tacotron2
 from leantts.models.waveglow.model import WaveGlow
 from leantts.runtime.device import without_weights
-from leantts.store.atomic import atomic_folder
+from leantts.store.atomic import atomic_folder, is_empty_folder
 from leantts.store.documents import read_document, read_tensors, write_document, write_tensors
 
 CARD_FILE = "model.json"
@@ -57,7 +57,7 @@ def require_family(model: AnyModel, kind: type[M], name: object) -> M:
 
 def require_unused(folder: Path) -> None:
     """Refuse a place where writing a folder would replace something, or cannot work."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and not is_empty_folder(folder):
         raise LeanTTSError(f"{folder} exists already, and is never overwritten. Give a new folder.")
     nearest = next((above for above in folder.absolute().parents if above.exists()), folder)
     if not nearest.is_dir():

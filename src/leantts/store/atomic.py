@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_DRAFTS = ".*.draft*"
+
 
 def _draft_beside(target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -23,10 +25,35 @@ def atomic_file(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def is_empty_folder(path: Path) -> bool:
+    """What a killed writer left in it does not count."""
+    return path.is_dir() and all(entry.match(_DRAFTS) for entry in path.iterdir())
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    draft = _draft_beside(folder / "content")
+    draft.mkdir()
+    try:
+        yield draft
+        # Readers take a folder for whole once its JSON file is there.
+        for entry in sorted(draft.iterdir(), key=lambda entry: entry.suffix == ".json"):
+            entry.rename(folder / entry.name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 @contextmanager
 def atomic_folder(target: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill. It replaces `target` if the block ends without an error."""
+    """Yield an empty folder to fill. It replaces `target` if the block ends without an error.
+
+    An empty `target` stays and gets the content: it may be a shell's folder, or a mount point.
+    """
     target = target.resolve()
+    if is_empty_folder(target):
+        with _filling(target) as draft:
+            yield draft
+        return
     draft = _draft_beside(target)
     draft.mkdir()
     try:
@@ -43,7 +70,7 @@ def atomic_folder(target: Path) -> Iterator[Path]:
 
 def remove_drafts(folder: Path) -> None:
     """Clear away what a killed writer left. Call it only where no other can be at work."""
-    for draft in folder.glob(".*.draft*"):
+    for draft in folder.glob(_DRAFTS):
         if draft.is_dir():
             shutil.rmtree(draft)
         else:
