@@ -17,6 +17,7 @@ from leantts.catalog.resolve import open_model
 from leantts.data.dataset import Clip, Dataset
 from leantts.evaluation import evaluate
 from leantts.models.styletts2.inference import Delivery
+from leantts.server.voices import Voices
 from leantts.synthesis import styles
 from leantts.synthesis.reference import reference_mel
 
@@ -164,3 +165,11 @@ def test_eval_borrows_a_voice_from_a_clip_that_it_does_not_compare_with(recordin
     scores = evaluate.score(speaker_of(model), model.card, Dataset(clips, "en-us"))
     assert compared == [2.0]
     assert len(scores.sentences) == 1
+
+
+def test_a_server_keeps_the_voice_of_a_recording_that_is_gone(tmp_path):
+    soundfile.write(tmp_path / "bob.wav", hum(3, 150, 24000), 24000)
+    voices = Voices(speaker_of(whole_model()), like=tmp_path / "bob.wav")
+    before = next(voices.speak("Yes.", "bob", 1.0))
+    (tmp_path / "bob.wav").unlink()
+    np.testing.assert_array_equal(next(voices.speak("Yes.", "bob", 1.0)), before)

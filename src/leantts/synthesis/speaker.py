@@ -70,6 +70,9 @@ def delivery_of(card: Card) -> Delivery:
 class Speaker:
     """Made by `leantts.load`."""
 
+    # By the `voice` and `like` that named them, once `keep_voices` has been called.
+    _kept_voices: dict[tuple[str | Path | None, str | Path | None], Voice | None] | None = None
+
     def __init__(self, model: Model, device: torch.device) -> None:
         require_speech(model.card)
         self._card = model.card
@@ -147,10 +150,16 @@ class Speaker:
         sampling = self._stylist.sampling(
             alpha=alpha, beta=beta, diffusion_steps=diffusion_steps, guidance=guidance
         )
-        chosen = self._stylist.voice(voice, like)
+        chosen = self._voice(voice, like)
         sentences = self._tokenize(text, language or self._card.text.language, phonemes)
         # The work is in a generator of its own, so that mistakes are raised by this call.
         return self._read_out(sentences, chosen, sampling, speed, seed)
+
+    def _voice(self, name: str | Path | None, like: str | Path | None) -> Voice | None:
+        kept = {} if self._kept_voices is None else self._kept_voices
+        if (name, like) not in kept:
+            kept[name, like] = self._stylist.voice(name, like)
+        return kept[name, like]
 
     def _read_out(
         self,
@@ -216,6 +225,11 @@ class Speaker:
         # A sentence that would clip is turned down as a whole, which does not distort it.
         wave = wave / wave.abs().max().clamp(min=1)
         return Speech(fade_ends(wave.cpu().numpy(), rate), rate)
+
+
+def keep_voices(speaker: Speaker) -> None:
+    """From now on each voice is worked out once, whatever then becomes of its file."""
+    speaker._kept_voices = {}
 
 
 def load(
