@@ -102,6 +102,14 @@ def test_a_download_that_broke_off_is_called_damaged(share, tmp_path):
         convert_file(tmp_path / "w.pt")
 
 
+def test_a_legacy_file_cut_within_its_header_is_called_damaged(tmp_path):
+    content = saved({}, tmp_path / "w.pt", _use_new_zipfile_serialization=False).read_bytes()
+    for size in range(40):
+        (tmp_path / "w.pt").write_bytes(content[:size])
+        with pytest.raises(LeanTTSError, match="damaged"):
+            read_torch_file(tmp_path / "w.pt")
+
+
 def test_waveglows_config_gives_the_mel_settings_unless_they_contradict_it(tmp_path):
     def imported(**data):
         return convert_file(SAMPLES / "fused.pt", written({"data_config": data}, tmp_path / "c"))
@@ -129,6 +137,23 @@ def test_a_tacotron_with_its_own_symbols_needs_their_names(tmp_path):
     config = {"symbols": ["_", "ä", "ß"], "text_cleaners": ["basic_cleaners"]}
     text = convert_file(file, written(config, tmp_path / "c.json")).card.text
     assert (text.symbols, text.cleaner) == (("_", "ä", "ß"), "basic_cleaners")
+
+
+def test_a_tacotrons_config_gives_its_language_and_stop_limit_and_names_other_keys(
+    tmp_path, caplog
+):
+    def imported(**config):
+        return convert_file(file, written(config, tmp_path / "c.json")).card
+
+    file = saved(tacotron_state(), tmp_path / "t.pt")
+    card = imported(language="de_DE", sampling_rate=44100, batch_size=12)
+    assert (card.text.language, card.stopping.most_frames) == ("de", 2000)
+    assert imported(sampling_rate=44100, max_decoder_steps=1000).stopping.most_frames == 1000
+    assert "Not taken" not in caplog.text
+    imported(text_cleaner=["basic_cleaners"], sample_rate=16000)
+    assert "Not taken from c.json: text_cleaner, sample_rate." in caplog.text
+    with pytest.raises(LeanTTSError, match="leave the key out"):
+        imported(language="yo")
 
 
 def test_what_needs_a_styletts2_names_the_family_that_it_got():

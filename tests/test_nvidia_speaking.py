@@ -91,6 +91,12 @@ def test_a_mel_that_does_not_fit_is_refused_with_the_reason(array, message, voco
     assert (status, message in error) == (2, True)
 
 
+def test_a_list_of_mels_is_refused_as_a_list(vocode, tmp_path):
+    (tmp_path / "mel_files.txt").write_text("a.pt\nb.pt\n")
+    status, error = vocode(tmp_path / "mel_files.txt")
+    assert (status, "takes no lists" in error) == (2, True)
+
+
 def test_a_pair_with_different_mels_is_refused_by_name(tmp_path):
     save_model(small_tacotron(MEL.model_copy(update={"high_hz": 3000})), tmp_path / "t")
     with pytest.raises(leantts.LeanTTSError, match="high_hz 3000 against 4000"):
@@ -119,7 +125,7 @@ def test_speech_that_never_stops_is_cut_off_with_a_warning(stop_bias, frames, co
     status, _, error = command("say", "This & that. Again.", "-o", tmp_path / "out.wav", *pair)
     assert status == 0
     assert soundfile.info(tmp_path / "out.wav").frames == 2 * (frames * MEL.hop + 2000)
-    assert ("cut off" in error) == (frames == 12)
+    assert ("cut off" in error) == ("stopping.most_frames" in error) == (frames == 12)
     assert "'&'" in error
 
 

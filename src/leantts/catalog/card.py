@@ -16,6 +16,7 @@ from leantts.text.cleaners import Cleaner
 from leantts.text.spelling import TACOTRON_SYMBOLS
 
 KOKORO_NAME = "kokoro"
+_MOST_FRAMES = 20000
 Habits = Literal["single-speaker", "multi-speaker"]
 
 
@@ -142,7 +143,14 @@ class Stopping(Settings):
     """A sentence ends once the chance of a stop is over `threshold`, or after `most_frames`."""
 
     threshold: float = Field(default=0.5, gt=0, lt=1)
-    most_frames: int = Field(default=1000, ge=1, le=20000)
+    most_frames: int = Field(default=1000, ge=1, le=_MOST_FRAMES)
+
+    def scaled_to(self, audio: MelSettings) -> Self:
+        """With as many seconds at `audio` as it has at NVIDIA's settings, and no fewer frames."""
+        nvidias = MelSettings()
+        ratio = max(1, (audio.sample_rate / audio.hop) / (nvidias.sample_rate / nvidias.hop))
+        frames = min(round(self.most_frames * ratio), _MOST_FRAMES)
+        return self.model_copy(update={"most_frames": frames})
 
 
 class TacotronCard(Family):

@@ -9,19 +9,27 @@ from leantts.audio.slaney import MelSettings
 from leantts.catalog.card import Base, Spelling, Stopping, TacotronCard, WaveGlowCard
 from leantts.catalog.folder import TacotronModel, WaveGlowModel
 from leantts.config import override
-from leantts.convert.nvidia_config import MEL_KEYS, mel_from, read_nvidia_config, settings_from
+from leantts.convert.nvidia_config import (
+    MEL_KEYS,
+    TRAINING_KEYS,
+    mel_from,
+    read_nvidia_config,
+    settings_from,
+)
 from leantts.convert.nvidia_files import Weights, find_weights
 from leantts.convert.tacotron2_files import import_tacotron2, is_tacotron2
 from leantts.convert.waveglow_files import import_waveglow, is_waveglow
 from leantts.errors import LeanTTSError
 from leantts.models.tacotron2.sizes import Dropouts
+from leantts.text.phonemes import canonical_language
 
 logger = logging.getLogger(__name__)
 
 _LICENCE = "unknown: that of the imported checkpoint"
 _DROPOUT_KEYS = {"p_attention_dropout": "attention", "p_decoder_dropout": "decoder"}
 _STOPPING_KEYS = {"gate_threshold": "threshold", "max_decoder_steps": "most_frames"}
-_SPELLING_KEYS = {"text_cleaners": "cleaner", "symbols": "symbols"}
+_SPELLING_KEYS = {"text_cleaners": "cleaner", "symbols": "symbols", "language": "language"}
+_TACOTRON_KEYS = (*MEL_KEYS, *_SPELLING_KEYS, *_STOPPING_KEYS, *_DROPOUT_KEYS)
 
 
 def from_nvidia(
@@ -34,7 +42,8 @@ def from_nvidia(
     # torch.hub's files carry the arguments that the model was built with.
     carried = checkpoint.get("config") if isinstance(checkpoint, Mapping) else None
     told = dict(carried) if isinstance(carried, Mapping) else {}
-    told |= read_nvidia_config(config) if config else {}
+    if config:
+        told |= _read_config(config, tuple(MEL_KEYS) if is_waveglow(weights) else _TACOTRON_KEYS)
     mel = mel_from(told, config or path)
     model: WaveGlowModel | TacotronModel
     if is_waveglow(weights):
@@ -59,6 +68,28 @@ def from_nvidia(
     return model
 
 
+def _read_config(path: Path, taken: tuple[str, ...]) -> dict[str, Any]:
+    values = read_nvidia_config(path)
+    if others := [key for key in values if key not in taken and key not in TRAINING_KEYS]:
+        logger.warning(
+            "Not taken from %s: %s. If one is misspelt, correct it and import again. "
+            "This model takes: %s.",
+            *(path.name, ", ".join(others), ", ".join(taken)),
+        )
+    return values
+
+
+def _with_espeaks_code(text: Spelling, config: Path) -> Spelling:
+    """Training on from the model reads its recordings in this language."""
+    try:
+        return override(text, {"language": canonical_language(text.language)})
+    except LeanTTSError as error:
+        raise LeanTTSError(
+            f"Cannot use {config}. language: {error} For one that espeak lacks, leave the key "
+            "out: text_cleaners and symbols decide how a text is read."
+        ) from error
+
+
 def _tacotron(
     weights: Weights, told: dict[str, Any], mel: MelSettings, path: Path, config: Path
 ) -> TacotronModel:
@@ -67,17 +98,18 @@ def _tacotron(
     # The original takes a list of cleaners, but each of the three does the whole job.
     if isinstance(cleaners := told.get("text_cleaners"), list) and len(cleaners) == 1:
         told = {**told, "text_cleaners": cleaners[0]}
-    text = settings_from(told, _SPELLING_KEYS, Spelling, config)
+    text = _with_espeaks_code(settings_from(told, _SPELLING_KEYS, Spelling, config), config)
     if len(text.symbols) != (count := network.embedding.num_embeddings):
         raise LeanTTSError(
             f"{path} has {count} symbols, not the {len(text.symbols)} that are named. Import "
             'it with --config and a JSON file that lists them in order: {"symbols": ["_", ...]}.'
         )
+    stopping = settings_from(told, _STOPPING_KEYS, Stopping, config)
     card = TacotronCard(
         base=Base(name="tacotron2", licence=_LICENCE),
         architecture=network.sizes,
         text=text,
         audio=override(mel, {"bands": network.decoder.to_mel.out_features}),
-        stopping=settings_from(told, _STOPPING_KEYS, Stopping, config),
+        stopping=stopping if "max_decoder_steps" in told else stopping.scaled_to(mel),
     )
     return TacotronModel(card, network)

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from leantts.models.styletts2.model import StyleTTS2
 from leantts.runtime.device import without_weights
 
 _UNREADABLE = (
-    *(pickle.UnpicklingError, RuntimeError, EOFError),
+    *(pickle.UnpicklingError, RuntimeError, EOFError, struct.error),
     *(LookupError, ValueError, TypeError, AttributeError),
 )
 

@@ -1,6 +1,7 @@
 """WaveGlow's config.json, and Tacotron 2's settings written as JSON."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from leantts.audio.slaney import MelSettings
 from leantts.config import Settings
 from leantts.errors import LeanTTSError
-from leantts.text.files import read_text
+from leantts.text.files import read_settings_text, read_text
 
 S = TypeVar("S", bound=Settings)
 
@@ -23,7 +24,15 @@ MEL_KEYS = {
     "mel_fmin": "low_hz",
     "mel_fmax": "high_hz",
 }
+# The rest of WaveGlow's config.json: sizes, which a checkpoint shows, and how to train.
+TRAINING_KEYS = (
+    *("n_flows", "n_group", "n_layers", "n_channels", "n_early_every", "n_early_size"),
+    *("kernel_size", "learning_rate", "segment_length", "epochs", "sigma", "batch_size"),
+    *("training_files", "checkpoint_path", "fp16_run", "output_directory", "seed"),
+    *("iters_per_checkpoint", "dist_backend", "dist_url", "with_tensorboard"),
+)
 _MOST_BYTES = 1_000_000
+_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:\\.|[^"\\])*"?)|,(?=\s*[]}])')
 
 
 def read_nvidia_config(path: Path) -> dict[str, Any]:
@@ -31,12 +40,21 @@ def read_nvidia_config(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > _MOST_BYTES:
         raise LeanTTSError(f"{path} is too large for a config. Give the JSON file.")
     try:
-        content = json.loads(read_text(path, "en"))
+        content = _parsed(path)
     except (ValueError, RecursionError) as error:
         raise LeanTTSError(f"{path} is not JSON ({error}). Mend it there.") from error
     if not isinstance(content, dict):
         raise LeanTTSError(f"{path} holds no settings. Give a file like WaveGlow's config.json.")
     return _dissolved(content)
+
+
+def _parsed(path: Path) -> object:
+    try:
+        return json.loads(read_text(path, "en"))
+    except ValueError:
+        # Tidied only now, since a no-break space can be one of a model's symbols.
+        text = read_settings_text(path)
+        return json.loads(_STRING_OR_TRAILING_COMMA.sub(lambda match: match[1] or " ", text))
 
 
 def _dissolved(section: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,7 +86,8 @@ class TacotronSpeaker(Speaker):
         if not stopped:
             logger.warning(
                 "The model did not stop by itself on %r, and was cut off after %d frames. Try "
-                "another --seed, end the text with a full stop, or train the model longer.",
+                "another --seed, end the text with a full stop, or train the model longer. If "
+                "it was still speaking, raise stopping.most_frames in its model.json.",
                 "".join(symbols)[:60],
                 stopping.most_frames,
             )

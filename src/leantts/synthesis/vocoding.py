@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leantts.audio.io import read_audio, resample
+from leantts.audio.io import AudioError, read_audio, resample
 from leantts.audio.slaney import FLOOR, MelSettings, slaney_mel
 from leantts.convert.checkpoint import read_torch_file
 from leantts.errors import LeanTTSError
@@ -19,6 +19,7 @@ from leantts.synthesis.vocoder import Vocoder
 logger = logging.getLogger(__name__)
 
 _MOST_SECONDS = 2 * 3600
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 # A Tacotron's mel strays a little below the floor, and full-scale audio stays far below the top.
 _LOWEST, _HIGHEST = math.log(FLOOR) - 4, 6.0
 
@@ -30,7 +31,7 @@ def vocode(path: Path, vocoder: Vocoder, seed: int) -> np.ndarray:
         mel = _read_mel(path, settings)
         length = mel.shape[1] * settings.hop
     else:
-        wave = resample(*read_audio(path, max_seconds=_MOST_SECONDS), settings.sample_rate)
+        wave = resample(*_read_recording(path), settings.sample_rate)
         mel, length = slaney_mel(torch.from_numpy(wave), settings), len(wave)
         del wave
     samples, done = np.empty(mel.shape[1] * settings.hop, np.float32), 0
@@ -43,6 +44,18 @@ def vocode(path: Path, vocoder: Vocoder, seed: int) -> np.ndarray:
         logger.warning("Turned the audio down by %.1f dB, or it would clip.", 20 * math.log10(peak))
         samples /= peak
     return samples[:length]
+
+
+def _read_recording(path: Path) -> tuple[np.ndarray, int]:
+    try:
+        return read_audio(path, max_seconds=_MOST_SECONDS)
+    except AudioError as error:
+        if path.suffix.lower() in _LIST_SUFFIXES and path.is_file():
+            raise LeanTTSError(
+                f"{path} looks like a list, and vocode takes no lists. Run it once for each "
+                "recording or mel file."
+            ) from error
+        raise
 
 
 def _read_array(path: Path) -> object:
