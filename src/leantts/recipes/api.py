@@ -104,7 +104,7 @@ def train(
     def make_task(launch: Launch) -> Task:
         if is_nvidia(recipe, config):
             order = Order(recipe, source, arch, base, language, slm, wishes)
-            return Task(*order.to_train(config, launched_size(), launch.read))
+            return Task(*order.to_train(config, launched_size(), launch))
         if config is not None:
             job = read_job(
                 config,

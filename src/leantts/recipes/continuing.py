@@ -26,6 +26,7 @@ def record_of(
     phases: Sequence[str],
     length: Length,
     read_clips: tuple[str, ...] | None,
+    cuts_recordings: bool,
 ) -> RunRecord:
     """Without the clips to train and validate on, which are chosen later."""
     course, corpus = task.course, hashlib.sha256()
@@ -50,6 +51,7 @@ def record_of(
         corpus_clips=len(course.dataset.clips),
         corpus_digest=corpus.hexdigest(),
         read_clips=read_clips,
+        cuts_recordings=cuts_recordings,
     )
 
 

@@ -52,18 +52,24 @@ class Launch:
         stored = self._team.lead(lambda: (found := run.claim()) and found.model_dump_json())
         self._before = RunRecord.model_validate_json(stored) if stored else None
         self._read_clips = self._before.read_clips if self._before else None
+        self.cuts_recordings = self._before.cuts_recordings if self._before else True
         self._earlier_seconds = 0.0
         self._reporter = Reporter(run.folder, self._seconds, wishes.minutes)
 
     def read(self, source: str | Path, language: str | None, spoken: str = "en-us") -> Dataset:
         """The recordings, or as many as there is time for. `spoken` is the default language."""
+        return self.read_in_time(
+            lambda until: open_source(source, language, default_language=spoken, until=until)
+        )
+
+    def read_in_time(self, read_until: Callable[[float], Dataset]) -> Dataset:
+        """`read_until` stops at the `time.monotonic()` that it is given."""
         minutes = self._wishes.minutes
         seconds = _READING_SHARE * 60 * (minutes or math.inf)
 
         def read_for(seconds: float) -> tuple[Dataset, bool]:
             until = time.monotonic() + seconds
-            dataset = open_source(source, language, default_language=spoken, until=until)
-            return dataset, time.monotonic() > until
+            return read_until(until), time.monotonic() > until
 
         if self._read_clips:
             return read_again(read_for, self._read_clips, seconds)
@@ -72,6 +78,11 @@ class Launch:
         dataset, hurried = read_for(seconds if alone_and_new else math.inf)
         self._read_clips = tuple(clip.id for clip in dataset.clips) if hurried else None
         return dataset
+
+    def stored_settings(self, *names: str) -> dict[str, Any]:
+        """What the run in the folder, if there is one, has for these settings."""
+        stored = self._before.settings if self._before else {}
+        return {name: stored[name] for name in names if name in stored}
 
     def run(self, make_task: Callable[["Launch"], Task]) -> None:
         wishes, setup, team, run = self._wishes, self._setup, self._team, self._run
@@ -86,7 +97,7 @@ class Launch:
         schedule = Schedule([phase.share for phase in fitting.phases], steps, deadline)
         length = Length(steps=steps, minutes=wishes.minutes)
         names = [phase.name for phase in fitting.phases]
-        record = record_of(task, wishes, names, length, self._read_clips)
+        record = record_of(task, wishes, names, length, self._read_clips, self.cuts_recordings)
         require_same_run(self._before, record, team, run.folder)
 
         if (resume := self._resume_point()) is not None:

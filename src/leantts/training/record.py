@@ -36,6 +36,8 @@ class RunRecord(Settings):
     corpus_digest: str = ""
     # Those that were read, if --minutes left no time for them all.
     read_clips: tuple[str, ...] | None = None
+    # A WaveGlow run whose record lacks this has each recording as one clip, however long.
+    cuts_recordings: bool = False
 
     def differences(self, new: "RunRecord") -> Iterator[str]:
         """Where `new` asks for another run, and not just for more or less of this one."""

@@ -1,6 +1,7 @@
 """From a base or sizes, and a dataset, to the phase."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ from leantts.training.phase import Phase
 
 logger = logging.getLogger(__name__)
 
+OWN_LETTERS = "--set cleaner=basic_cleaners --set extend_symbols=true"
+
 
 class TacotronCourse(SoloCourse):
     name = "tacotron2"
@@ -56,15 +59,22 @@ class TacotronCourse(SoloCourse):
         )
         self.settings, self.batch_size = recipe, recipe.batch
         self.dataset, self._seed = dataset, seed
+        if base is not None and recipe.cleaner != card.text.cleaner:
+            logger.info(
+                "Texts are read with %s, where the base has %s. --set cleaner=%s keeps that.",
+                *(recipe.cleaner, card.text.cleaner, card.text.cleaner),
+            )
+        if recipe.cleaner == "english_cleaners":
+            _warn_of_other_scripts(dataset)
 
         texts = [spell(clip.text, recipe.cleaner) for clip in dataset.clips]
         symbols = (*card.text.symbols, *(_new_symbols(texts, card.text) * recipe.extend_symbols))
         if added := symbols[len(card.text.symbols) :]:
             logger.info("New symbols: %s", " ".join(added))
         text = Spelling(language=dataset.language, cleaner=recipe.cleaner, symbols=symbols)
-        self._card = card.model_copy(
-            update={"architecture": recipe.architecture, "audio": recipe.audio, "text": text}
-        )
+        stopping = card.stopping if base else card.stopping.scaled_to(recipe.audio)
+        chosen = {"architecture": recipe.architecture, "audio": recipe.audio}
+        self._card = card.model_copy(update={**chosen, "text": text, "stopping": stopping})
         self.learner = new_learner(self._card, seed)
         if base is not None:
             _warm_start(self.learner, base, recipe)
@@ -94,11 +104,22 @@ def _require_suitable(dataset: Dataset, changes: Mapping[str, Any]) -> None:
 
 
 def _cleaner_for(language: str, known: Spelling) -> Cleaner:
-    """A base's own, unless the language changes. English numbers would spoil another language."""
+    """A base's own, unless its English numbers would spoil a new language."""
     family = language.split("-")[0]
-    if family == known.language.split("-")[0]:
-        return known.cleaner
-    return "english_cleaners" if family == "en" else "basic_cleaners"
+    is_foreign = family not in ("en", known.language.split("-")[0])
+    return "basic_cleaners" if is_foreign and known.cleaner == "english_cleaners" else known.cleaner
+
+
+def _warn_of_other_scripts(dataset: Dataset) -> None:
+    letters = Counter(
+        char.isascii() for clip in dataset.clips for char in clip.text if char.isalpha()
+    )
+    if letters[False] > letters[True]:
+        logger.warning(
+            "Most letters of these transcripts are not English ones, and english_cleaners turns "
+            "them into a to z. To keep them, give their --language, or %s.",
+            OWN_LETTERS,
+        )
 
 
 def _new_symbols(texts: Sequence[Sequence[str]], known: Spelling) -> list[str]:

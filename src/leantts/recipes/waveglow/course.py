@@ -1,6 +1,7 @@
 """From a base or sizes, and recordings, to the phase."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from leantts.audio.slaney import MelSettings
 from leantts.catalog.card import WaveGlowCard
 from leantts.catalog.folder import WaveGlowModel
 from leantts.config import describe, override
+from leantts.data.dataset import Dataset
 from leantts.errors import LeanTTSError
 from leantts.models.waveglow.sizes import NAMED_SIZES
 from leantts.recipes.corpus import Corpus
 from leantts.recipes.course import Typical
+from leantts.recipes.launch import Launch
 from leantts.recipes.solo import (
     NO_BASE,
     SoloCourse,
@@ -24,7 +27,8 @@ from leantts.recipes.solo import (
     require_same_mel,
 )
 from leantts.recipes.waveglow.phase import Recipe, WaveGlowPhase
-from leantts.recipes.waveglow.recordings import Resampled, open_recordings
+from leantts.recipes.waveglow.recordings import open_recordings
+from leantts.recipes.waveglow.resampled import Resampled
 from leantts.training.phase import Phase
 
 
@@ -40,8 +44,9 @@ class WaveGlowCourse(SoloCourse):
         language: str | None,
         changes: Mapping[str, Any],
         seed: int,
+        launch: Launch | None = None,
     ) -> None:
-        """Without a `source` it can only be planned."""
+        """Without a `source` and a `launch` it can only be planned."""
         sizes = base.card.architecture if base else named(NAMED_SIZES, arch, self.name)
         recipe = Recipe(architecture=sizes, audio=base.card.audio if base else MelSettings())
         recipe = override(recipe, {key: value for key, value in changes.items() if key != "crop"})
@@ -51,13 +56,21 @@ class WaveGlowCourse(SoloCourse):
         self.learner = _continued(base, recipe) if base else new_learner(_card(recipe), seed)
         self.dataset = Typical.of("en-us")
         if source is not None:
-            self.dataset = open_recordings(source, recipe.audio.sample_rate, language)
+            self.dataset = self._read(source, language, launch)
+
+    def _read(self, source: str | Path, language: str | None, launch: Launch | None) -> Dataset:
+        store = self.extractor()
+        if launch is None:
+            return open_recordings(source, store.clips_of, language)
+        if not launch.cuts_recordings:
+            return open_recordings(source, lambda audio: [store.whole_clip_of(audio)], language)
+        return launch.read_in_time(partial(open_recordings, source, store.clips_of, language))
 
     def phases(self, learner: Any, corpus: Corpus) -> list[Phase]:
         return [WaveGlowPhase(learner, self.settings, corpus, self._seed)]
 
     def extractor(self) -> Resampled:
-        return Resampled(self.settings.audio.sample_rate)
+        return Resampled(self.settings.audio.sample_rate, self.settings.segment)
 
 
 def _samples(crop: object, audio: MelSettings) -> int:
