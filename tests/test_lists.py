@@ -256,3 +256,9 @@ def test_row_numbers_and_speakers_are_not_taken_for_numbered_recordings(read, tm
 def test_an_unused_column_that_may_hold_speakers_is_named(read, caplog):
     read("file|text|who|seconds\n" + "a1|One.|anna|1.5\nb2|Two.|ben|2.5\n" * 2)
     assert ("'who'" in caplog.text, "'seconds'" in caplog.text) == (True, False)
+
+
+def test_speakers_that_are_spelt_almost_alike_stay_apart_with_a_warning(read, caplog):
+    clips = read("audio|text|speaker\na1|One.|ann\nb2|Two.|Ann\nc3|Three.|ben")
+    assert [clip[2] for clip in clips] == ["ann", "Ann", "ben"]
+    assert "speakers: 'Ann' and 'ann'. " in caplog.text

@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -59,7 +60,20 @@ def read_list(
     roles = {audio: "audio", layout.texts[0]: "text", layout.speaker: "speaker"}
     described = "|".join(roles.get(column, "unused") for column in range(layout.width))
     logger.info("Reading %s as %s.", path, described)
+    _warn_of_namesakes(path, {row.cell(layout.speaker) for row in rows})
     return [_item(row, audio, layout, separator, finder) for row in rows]
+
+
+def _warn_of_namesakes(path: Path, speakers: set[str]) -> None:
+    spellings = defaultdict(list)
+    for name in sorted(speakers):
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(name)
+    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
+        logger.warning(
+            "In %s, these are different speakers: %s. If they are one, spell them alike.",
+            path,
+            "; ".join(alike[:5]),
+        )
 
 
 def _given_header(columns: str) -> Row:
