@@ -173,7 +173,8 @@ def _recordings_named(items: Sequence[Item]) -> int:
 
 
 def _item(folder: Path, pair: Pair, language: str) -> Item:
-    name = pair.audio.relative_to(folder).as_posix()
+    # It goes into messages, and a name from an old archive may hold bytes that are no text.
+    name = os.fsencode(pair.audio.relative_to(folder).as_posix()).decode(errors="replace")
     if pair.problem:
         return Rejection(name, None, pair.problem)
     try:
