@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from piper import PiperVoice
 
-from leantts.audio.io import write_audio
+from leantts.audio.writing import write_audio
 from leantts.errors import LeanTTSError
 from leantts.progress import track
 from leantts.store.atomic import atomic_folder

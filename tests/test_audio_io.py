@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from leantts.audio.io import check_writable, read_audio, resample, write_audio, write_blocks
+from leantts.audio.io import read_audio, resample
+from leantts.audio.writing import check_writable, write_audio, write_blocks
 from leantts.errors import LeanTTSError
 
 

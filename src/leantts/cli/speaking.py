@@ -44,7 +44,7 @@ def say(
     device: Device = "auto",
 ) -> None:
     """Speak a text."""
-    from leantts.audio.io import check_writable, write_blocks
+    from leantts.audio.writing import check_writable, write_blocks
 
     words = _text_to_say(text, file, language)
     check_writable(out)

@@ -20,7 +20,7 @@ def vocode(
     device: Device = "auto",
 ) -> None:
     """Rebuild audio from its mel with a WaveGlow."""
-    from leantts.audio.io import check_writable, write_audio
+    from leantts.audio.writing import check_writable, write_audio
 
     audio = audio.expanduser()
     check_writable(out)

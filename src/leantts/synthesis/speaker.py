@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leantts.audio.io import write_audio
 from leantts.audio.shaping import fade_ends
+from leantts.audio.writing import write_audio
 from leantts.catalog.card import Card
 from leantts.catalog.folder import Model
 from leantts.catalog.resolve import DEFAULT_MODEL, open_any
