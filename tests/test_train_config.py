@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -20,6 +21,7 @@ from leantts.convert.original_config import read_original_config, sizes_from_con
 from leantts.convert.whole_checkpoint import export_checkpoint
 from leantts.models.slm import tiny_slm
 from leantts.models.styletts2.support_sizes import LJSPEECH
+from leantts.recipes.course import largest_features
 from leantts.recipes.equipment import new_model
 from leantts.recipes.original_config import start
 from leantts.recipes.original_config.file import ConfigFile
@@ -98,7 +100,7 @@ def effect(path, recipe):
     except leantts.LeanTTSError as error:
         return str(error)
     sizes = job.start.model.card.architecture, job.start.model.card.support.sizes
-    return job.start.name, sizes, job.changes, job.slm, job.dataset, job.validation
+    return job.start.name, sizes, job.changes, job.slm, job.dataset
 
 
 @pytest.mark.parametrize(
@@ -159,6 +161,13 @@ def test_a_new_model_has_the_configs_sizes_and_its_helpers_weights(write, checko
     assert torch.equal(course.learner.network.bert.widen.weight, donor.widen.weight)
     assert card.has_trained("text_aligner")
     assert read_job(write(ONE)).changes["files.pitch"] == str(checkout / "Utils/pitch.t7")
+
+
+def test_the_plan_allows_for_the_longest_clip_of_val_data(write):
+    job = read_job(write(TUNING))
+    long = replace(job.dataset.held_out[0], seconds=20)
+    largest = largest_features(replace(job.dataset, held_out=[long]), job.start.model.card)
+    assert len(largest.wave) >= 20 * 24000
 
 
 RESUME = {"load_only_params": False}
@@ -227,7 +236,7 @@ def test_flags_override_the_file(write, checkout, recordings):
     base, changes = checkout / "Models/Base/epoch.pth", {"crop": 2, "epochs.joint": 0}
     job = read_job(path, recordings, base=base, changes=changes, slm="mine")
     assert (job.changes["crop"], job.changes["epochs.joint"], job.slm) == (2, 0, "mine")
-    assert (len(job.dataset.clips), job.validation) == (6, ())
+    assert (len(job.dataset.clips), job.dataset.held_out) == (6, ())
 
 
 def test_sigma_data_is_fixed_only_when_it_is_not_estimated(write):

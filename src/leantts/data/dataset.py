@@ -58,6 +58,11 @@ class Dataset:
     clips: Sequence[Clip]
     language: str
     rejected: Sequence[Rejection] = ()
+    # Clips to validate on, from a list of their own. Without any, a run holds out a few.
+    held_out: Sequence[Clip] = ()
+
+    def with_held_out(self) -> list[Clip]:
+        return [*self.clips, *self.held_out]
 
 
 class _Versioned(BaseModel):

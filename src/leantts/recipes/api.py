@@ -119,7 +119,7 @@ def train(
             )
             first = job.start
             course = course_for(first.recipe, first.model, job.dataset, job.changes, seed, job.slm)
-            return Task(course, first.name, job.validation)
+            return Task(course, first.name)
         if source is None or recipe is None:
             raise LeanTTSError(
                 f"Give the recordings and a --recipe ({', '.join(TRAINING_RECIPES)}), "

@@ -12,7 +12,7 @@ import torch
 from leantts.data.dataset import Dataset
 from leantts.errors import LeanTTSError
 from leantts.recipes.corpus import gather
-from leantts.recipes.course import Task
+from leantts.recipes.course import Course, Task
 from leantts.recipes.extraction import FeatureSource
 from leantts.recipes.wishes import Wishes
 from leantts.runtime.team import Team
@@ -30,7 +30,7 @@ def record_of(
 ) -> RunRecord:
     """Without the clips to train and validate on, which are chosen later."""
     course, corpus = task.course, hashlib.sha256()
-    for clip in (*course.dataset.clips, *task.validation):
+    for clip in course.dataset.with_held_out():
         corpus.update(f"{clip.id} {clip.speaker}\n".encode())
     weights: dict[str, float] = defaultdict(float)
     for key, tensor in course.learner.state_dict().items():
@@ -83,19 +83,23 @@ def read_again(
 
 
 def choose_clips(
-    task: Task, extractor: FeatureSource, length: Length, earlier: RunRecord | None, until: float
+    course: Course,
+    extractor: FeatureSource,
+    length: Length,
+    earlier: RunRecord | None,
+    until: float,
 ) -> tuple[Sequence[str], Sequence[str]]:
     """The ids of the clips to train and to validate on, for a new run or the `earlier` one."""
-    clips = task.course.dataset.clips
-    enough = math.inf if length.steps is None else length.steps * task.course.batch_size
+    clips, given = course.dataset.clips, course.dataset.held_out
+    enough = math.inf if length.steps is None else length.steps * course.batch_size
     if earlier is None:
-        return gather(clips, extractor, held_out=task.validation, enough=enough, until=until).ids()
+        return gather(clips, extractor, held_out=given, enough=enough, until=until).ids()
     old, validation = earlier.training_clips, earlier.validation_clips
     if not length.exceeds(Length(steps=earlier.steps, minutes=earlier.minutes)):
         return old, validation
     # A longer run has a use for more clips. Those that validate stay the same.
     validating = set(validation)
-    held_out = [clip for clip in (*clips, *task.validation) if clip.id in validating]
+    held_out = [clip for clip in (*clips, *given) if clip.id in validating]
     kept_out = validating - set(old)
     pool = [clip for clip in clips if clip.id not in kept_out]
     more, _ = gather(pool, extractor, held_out=held_out, enough=enough, until=until).ids()

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -84,12 +84,13 @@ def speakers_of(dataset: Dataset) -> list[str]:
 
 def largest_features(dataset: Dataset, card: Card) -> Features:
     """A clip of noise as long as the longest recording and the longest transcript together."""
-    seconds = max(clip.seconds for clip in dataset.clips)
+    clips = dataset.with_held_out()
+    seconds = max(clip.seconds for clip in clips)
     frames, tokens = frames_in(seconds), _TYPICAL_TOKENS
     if not isinstance(dataset, Typical):
         # The extra second covers the margins of silence that a clip is given.
         frames = int((seconds + 1) * SAMPLE_RATE / FRAME)
-        wordiest = sorted(dataset.clips, key=lambda clip: len(clip.text))[-_LONGEST_TEXTS_SPELT:]
+        wordiest = sorted(clips, key=lambda clip: len(clip.text))[-_LONGEST_TEXTS_SPELT:]
         tokens = 2 + max(len(phonemes_of(clip, dataset.language, card)) for clip in wordiest)
     blank = Features.blank(frames, min(tokens, frames, card.architecture.bert.max_tokens))
     noise = torch.randn(blank.wave.shape, generator=torch.Generator().manual_seed(0))
@@ -101,5 +102,3 @@ class Task:
     course: Course
     # What the user called the base.
     base: str
-    # The clips to validate on. By default a few are held out.
-    validation: Sequence[Clip] = ()

@@ -118,7 +118,7 @@ class Launch:
 
         with within_budget(setup.device, budget, fitting.planner.target.unseen_bytes):
             course.learner.to(setup.device)
-            corpus = self._corpus(task, length, deadline, resume is not None)
+            corpus = self._corpus(course, length, deadline, resume is not None)
             course.note(corpus)
             phases, plans = (
                 course.phases(course.learner, corpus),
@@ -189,13 +189,14 @@ class Launch:
         # A new checkpoint or model is whole before the old one goes.
         return (self._wishes.common.checkpoint.keep + 1) * checkpoint + 3 * weights
 
-    def _corpus(self, task: Task, length: Length, deadline: float | None, resumes: bool) -> Corpus:
-        course, earlier = task.course, self._before if resumes else None
-        clips = [*course.dataset.clips, *task.validation]
+    def _corpus(
+        self, course: Course, length: Length, deadline: float | None, resumes: bool
+    ) -> Corpus:
+        clips, earlier = course.dataset.with_held_out(), self._before if resumes else None
         extractor = NotingSource(course.extractor())
         left = math.inf if deadline is None else deadline - self._seconds()
         until = time.monotonic() + _FEATURES_SHARE * left
-        chosen = self._team.lead(lambda: choose_clips(task, extractor, length, earlier, until))
+        chosen = self._team.lead(lambda: choose_clips(course, extractor, length, earlier, until))
         corpus = self._team.in_turn(lambda: recall(clips, extractor, *chosen))
         held_out = {example.clip: example.features_file for example in corpus.validation}
         problems = extractor.unusable, extractor.unknown_symbols

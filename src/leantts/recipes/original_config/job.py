@@ -1,12 +1,12 @@
 """Everything that a config asks for, with the command line's wishes on top."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from leantts.data.dataset import Clip, Dataset
+from leantts.data.dataset import Dataset
 from leantts.data.prepare import open_source
 from leantts.models.slm import DEFAULT_SLM
 from leantts.recipes.equipment import NEW_TINY
@@ -28,7 +28,6 @@ class Job:
     changes: Mapping[str, Any]
     slm: str | None
     dataset: Dataset
-    validation: Sequence[Clip]
 
 
 def read_job(
@@ -54,7 +53,7 @@ def read_job(
 
     dataset = open_source(training, language, root, default_language=start.model.card.text.language)
     held_out = open_source(validation, dataset.language, root).clips if validation else ()
-    return Job(start, settings | given, slm, dataset, held_out)
+    return Job(start, settings | given, slm, replace(dataset, held_out=held_out))
 
 
 def _slm(file: ConfigFile, start: Start, given: str | None) -> str | None:
