@@ -62,7 +62,7 @@ def main():
         heard = transcribe(out)
 
     normalise, text = normaliser("en"), arguments.text.read_text("utf-8")
-    sentences = [normalise(sentence).split() for sentence in split_text(text)]
+    sentences = [words for sentence in split_text(text) if (words := normalise(sentence).split())]
     result = jiwer.process_words(" ".join(w for s in sentences for w in s), normalise(heard))
     right = np.zeros(sum(map(len, sentences)))
     for chunk in result.alignments[0]:

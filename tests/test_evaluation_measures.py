@@ -118,3 +118,17 @@ def test_encoder_weights_that_are_not_the_published_ones_are_refused(monkeypatch
     with pytest.raises(LeanTTSError, match="not those published"):
         encoder_weights.encoder_weights()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("written", "heard", "language", "rate"),
+    [
+        ("She’ll go (or so I’m told).", "She will go, or so I'm told.", "en", 0),
+        ("She left (at once).", "She left.", "en", 0.5),
+        ("Er kam (sehr spät).", "Er kam sehr spät!", "de", 0),
+        ("मुझे किताब दो।", "मुझे कातिब दो", "hi", 1 / 3),
+        ("你好，世界。", "你好世间", "cmn", 1 / 4),
+    ],
+)
+def test_every_spoken_word_counts_once_whatever_its_typography(written, heard, language, rate):
+    assert word_error_rate([written], [heard], language) == pytest.approx(rate)

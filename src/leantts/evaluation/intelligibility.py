@@ -1,6 +1,7 @@
 """Whether the words can be made out, with Whisper (Radford et al., 2022) as the listener."""
 
 import json
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +14,8 @@ from leantts.store.hub import download
 
 # Scripts that put no spaces between words, whose errors are therefore counted by character.
 _UNSPACED = {"ja", "lo", "my", "th", "zh"}
+# Whisper's normaliser drops words in brackets, though they are spoken, and knows one apostrophe.
+_AS_TYPED = str.maketrans("’()[]<>", "'      ")
 
 
 class Transcriber:
@@ -45,8 +48,8 @@ class Transcriber:
 def word_error_rate(references: Sequence[str], hypotheses: Sequence[str], language: str) -> float:
     """Substituted, dropped and added words, as a fraction of all the words in `references`.
 
-    Both sides pass through Whisper's normaliser, so case and punctuation are no errors; nor, in
-    English, are British spellings, contractions or numbers written as digits.
+    Case and punctuation are no errors. Nor are British spellings, contractions or numbers written
+    as digits, since English passes through Whisper's normaliser.
     """
     normalise = normaliser(language_code(language))
     return float(
@@ -55,8 +58,15 @@ def word_error_rate(references: Sequence[str], hypotheses: Sequence[str], langua
 
 
 def normaliser(code: str) -> Callable[[str], str]:
+    if code != "en":
+        return lambda text: " ".join("".join(_words(text)) if code in _UNSPACED else _words(text))
     normalisers = require("transformers.models.whisper.english_normalizer")
-    if code == "en":
-        spellings = json.loads(download(DEFAULT_WHISPER, "normalizer.json").read_bytes())
-        return normalisers.EnglishTextNormalizer(spellings)
-    return normalisers.BasicTextNormalizer(split_letters=code in _UNSPACED)
+    spellings = json.loads(download(DEFAULT_WHISPER, "normalizer.json").read_bytes())
+    whispers = normalisers.EnglishTextNormalizer(spellings)
+    return lambda text: whispers(text.translate(_AS_TYPED))
+
+
+def _words(text: str) -> list[str]:
+    """Whisper's own would cut Indic words apart at their vowels, which are marks."""
+    plain = unicodedata.normalize("NFKC", text).lower()
+    return "".join(" " if unicodedata.category(c)[0] in "PS" else c for c in plain).split()
