@@ -23,7 +23,7 @@ from leantts.synthesis.vocoder import Vocoder
 from leantts.text.spelling import ids_of, spell
 
 RUNS = {
-    "waveglow": {"steps": 600, "batch": 4, "overrides": {"rate": 2e-3, "segment": 4096}},
+    "waveglow": {"steps": 4000, "batch": 4, "overrides": {"rate": 1e-3, "segment": 4096}},
     "tacotron2": {"steps": 120, "batch": 8, "overrides": {"rate": 5e-3}},
 }
 DRAWS = Draws((0,))
@@ -49,7 +49,7 @@ def vocoded(network, mel: torch.Tensor) -> torch.Tensor:
 
 
 def main(source: Path, out: Path) -> None:
-    leantts.prepare(source, out / "data")
+    leantts.prepare(source, out / "data", listen=False)
     vocoders, _, unheard = train(out / "data", out / "waveglow", "waveglow")
     readers, card, unread = train(out / "data", out / "tacotron2", "tacotron2")
     clips = [c for c in open_source(out / "data").clips if c.id in unheard and c.id in unread]
