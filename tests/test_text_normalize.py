@@ -75,6 +75,8 @@ ABBREVIATIONS = [
     ("In 452 Pope St. Leo met Professor Dr. He.", "In 452 Pope Saint Leo met Professor Doctor He."),
     ("Elm Dr. is closed", "Elm Drive is closed"),
     ("See you at Main St. Bring food.", "See you at Main Street. | Bring food."),
+    ("On 17 March St. Patrick is feted.", "On the 17th of March Saint Patrick is feted."),
+    ("Is it no. 4 or no. 5?", "Is it number 4 or number 5?"),
     ("Go to 12 Acacia St. Bring food.", "Go to 12 Acacia Street. | Bring food."),
     ("the Wall St. Journal at Mount St. Helens", "the Wall Street Journal at Mount Saint Helens"),
 ]
@@ -100,6 +102,7 @@ def test_english_is_rewritten(written, spoken):
     [
         "I told Elizabeth I would come, and Peter I'd go.",
         "THE BOOK I READ is the part I like.",
+        "John I had a dream.",
         "Malcolm X wore size XL in Class C.",
         "The CLI is a MIX.",
         "He ran 5 m and scored 5 in 3 games.",
@@ -122,6 +125,8 @@ def test_ordinary_english_is_left_alone(text):
         ("de", "Sein 50. Geburtstag", "Sein fünfzigster Geburtstag"),
         ("de", "ihr 3. Kind, seine 2. Frau", "ihr drittes Kind, seine zweite Frau"),
         ("de", "Ich gab ihr 50. Dann ging sie.", "Ich gab ihr 50. | Dann ging sie."),
+        ("de", "Er bekam eine 5. Seine Mutter weinte.", "Er bekam eine 5. | Seine Mutter weinte."),
+        ("de", "Wählen Sie die 110. Bleiben Sie da.", "Wählen Sie die 110. | Bleiben Sie da."),
         ("de", "Im 19. und 20. Jahrhundert", "Im neunzehnten und zwanzigsten Jahrhundert"),
         ("de", "Der 100. Tag, am 201. Tag", "Der hundertste Tag, am zweihundertersten Tag"),
         ("de", "Vom 3. bis 5. Mai", "Vom dritten bis fünften Mai"),

@@ -7,10 +7,14 @@ from leantts.text.rules import any_of
 
 TITLES = "Mr|Mrs|Ms|Messrs|Dr|Prof|Rev|Hon|Gen|Col|Maj|Capt|Lt|Sgt|Gov|Sen|Rep|Pres|Mt"
 DEGREES = r"Ph\.D|Ed\.D|LL\.[BDM]|[BMD]\.(?:Sc|Phil|Eng|Ed|Tech)"
+_NO_STREETS = (
+    "The|Port|Mount|Fort|Lake|New|Old|Yves|January|February|March|April|May|June|July|August"
+    "|September|October|November|December"
+)
 # What shows that the "St" after it is no saint: a common name of a street, or a number.
 STREET_NAME = (
     r"\b(?:Main|High|Wall|Broad|Market|Elm|Oak|Maple|Pine|Baker|Fleet|Downing|Oxford|Regent"
-    r"|(?<![.,])(?<![Ii]n )\d{1,3}[A-Z]? [A-Z][a-z]+"
+    rf"|(?<![.,])(?<![Ii]n )\d{{1,3}}[A-Z]? (?!(?:{_NO_STREETS}) )[A-Z][a-z]+"
     r"|(?:on|at|to|and|East|West) \d{1,3}(?:st|nd|rd|th))"
 )
 # These lead into the next word, so their stop never ends a sentence.
@@ -21,7 +25,7 @@ _LEADING = re.compile(
 # These lead into a number, and are ordinary words elsewhere: "No. 5", but "No. I will not."
 _NUMBERING = re.compile(r"[Nn]os?|[Vv]ol|[Ff]ig|NO|VOL|FIG|pp?|[Cc]h|Str")
 _NOT_NUMBERING = re.compile(
-    r"(?:\b(?:said|says?|saying|answered|replied|voted?|me|him|her|us|them|or|[Oo]h"
+    r"(?:\b(?:said|says?|saying|answered|replied|voted?|me|him|her|us|them|(?<!\d )or|[Oo]h"
     r"|answer (?:is|was)),? no|\bSAID NO|\ba fig)$"
 )
 # Months and units close a sentence as often as not, so a capital after them starts a new one.
@@ -45,7 +49,7 @@ _TITLE_IN_CAPITALS = re.compile(f"{TITLES}|St".upper())
 _NAME_IN_CAPITALS = re.compile(r"[A-Z][A-Z.']")
 _STREET = re.compile(rf"(?:{STREET_NAME} St|\b[A-Z][a-z]+ (?:Ave|Rd))$")
 _REST_OF_ADDRESS = re.compile(
-    r"(?:North|South|East|West|[NS][EW]?|[EW]|Apt|Suite|Station|Bridge|Journal)\b"
+    r"(?:North|South|East|West|[NS][EW]?|[EW]|Apt|Suite|Station|Bridge|Journal|Hotel|Studios?)\b"
 )
 # The first word of a sentence has a capital without being a name: "Ask Dr. He."
 _DRIVE = re.compile(r"[a-z\d] (?!Professor|Herr|Frau)[A-Z][a-z]+ Dr$")

@@ -28,7 +28,9 @@ _SURNAME = r" (?:[A-Z]|(?:v[ao]n|de[nrl]?|d[aiu]|l[ae]|te[nr]|bin)\b|(?:al|el)-|
 _CROWNED = re.compile(r"(?i)\b(?:king|queen|pope|tsar|emperor|empress|under|reign of) $")
 # The pronoun needs a verb, and takes none of these.
 _NO_PRONOUN = re.compile(r"$|[.,;:!?)]|'s\b| (?:is|has|of|reigned|ruled|died)\b")
-_PAST = re.compile(r" (?:was|had|became)\b")
+_REIGNED = re.compile(
+    r" (?:was|became) (?:the )?(?i:king|queen|pope|tsar|emperor|empress|crowned)\b"
+)
 # As in "I'm" and "X-ray", but not the range "I-V".
 _REST_OF_WORD = re.compile(r"'(?!s)\w|-[A-Za-z][a-z]")
 _NEXT_NAME = re.compile(r"\.? [A-Z]")
@@ -51,10 +53,8 @@ def _is_numeral(match: re.Match[str], word: str, numeral: str) -> bool:
         return counted and not word.islower()
     if word.islower() or (_NEXT_NAME.match(text, end) and not _ends_sentence(text, end)):
         return False
-    is_subject = not before.strip('"') and _PAST.match(text, end)
-    return bool(
-        numeral != "I" or is_subject or _CROWNED.search(before) or _NO_PRONOUN.match(text, end)
-    )
+    is_monarch = _CROWNED.search(before) or _REIGNED.match(text, end)
+    return bool(numeral != "I" or is_monarch or _NO_PRONOUN.match(text, end))
 
 
 def _ends_sentence(text: str, stop: int) -> bool:

@@ -10,7 +10,10 @@ MONTHS = (
     *("August", "September", "Oktober", "November", "Dezember"),
 )
 # These begin a sentence, so the stop before them is no ordinal's.
-OPENERS = "Der|Die|Das|Er|Sie|Es|Ich|Wir|Eine?|Dann|Danach|Aber|Und|Doch"
+OPENERS = (
+    "Der|Die|Das|Er|Sie|Es|Ich|Wir|Du|Man|(?:[MDS]ein|Ein|Ihr|Unser)e?|Dann|Danach|Aber|Und|Doch"
+    r"|\w+en Sie"
+)
 _KINGS = (
     *("Alexander", "Benedikt", "Ferdinand", "Franz", "Friedrich", "Georg", "Gregor", "Heinrich"),
     *("Joseph", "Karl", "Konrad", "Leo", "Leopold", "Ludwig", "Maximilian", "Napoleon"),
