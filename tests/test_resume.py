@@ -170,6 +170,24 @@ def test_a_longer_run_takes_in_more_clips_and_validates_on_the_same(tune, tmp_pa
     assert short["validation_clips"] == long["validation_clips"]
 
 
+def test_a_run_goes_on_when_a_later_release_reads_its_source_differently(
+    stopped, tune, recordings, tmp_path, caplog
+):
+    source = shutil.copytree(recordings, tmp_path / "source")
+    record = json.loads((stopped / "run.json").read_text())
+    listed = (source / "list.txt").read_text()
+    (source / "list.txt").write_text(listed.replace(".|", "!|", 3))
+    with pytest.raises(leantts.LeanTTSError, match="other recordings"):
+        tune(stopped, source)
+    del record["reading"]
+    (stopped / "run.json").write_text(json.dumps(record))
+    assert summary(tune(stopped, source))["steps"] == 10
+    assert "now reads differently" in caplog.text
+    (source / "list.txt").write_text(listed.replace(".|", "?|"))
+    with pytest.raises(leantts.LeanTTSError, match="an earlier leantts read them differently"):
+        tune(stopped, source, steps=11)
+
+
 def test_two_runs_cannot_share_a_folder(stopped, tune):
     with FileLock(stopped / ".lock"), pytest.raises(leantts.LeanTTSError, match="Another process"):
         tune(stopped)

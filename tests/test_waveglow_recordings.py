@@ -64,10 +64,10 @@ def test_a_run_on_whole_recordings_continues_on_them_and_a_new_one_on_pieces(tmp
     with monkeypatch.context() as before:
         before.setattr(Resampled, "clips_of", lambda self, audio: [self.whole_clip_of(audio)])
         stored = train(talk, run, 1)
-    del stored["cuts_recordings"]
+    del stored["reading"]
     (run / "run.json").write_text(json.dumps(stored))
     continued = train(talk, run, 2)
-    assert (continued["training_clips"], continued["cuts_recordings"]) == ([id_of(talk)], False)
+    assert (continued["training_clips"], continued["reading"]) == ([id_of(talk)], 1)
     assert json.loads((run / "summary.json").read_text())["resumed_from"] == [1]
     assert train(talk, tmp_path / "new", 1)["corpus_clips"] == 3
 

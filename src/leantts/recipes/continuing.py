@@ -1,6 +1,7 @@
 """What makes a command the same run as the one in its folder: its record, and its clips."""
 
 import hashlib
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,6 +20,8 @@ from leantts.runtime.team import Team
 from leantts.training.position import Length
 from leantts.training.record import RunRecord
 
+logger = logging.getLogger(__name__)
+
 
 def record_of(
     task: Task,
@@ -26,7 +29,7 @@ def record_of(
     phases: Sequence[str],
     length: Length,
     read_clips: tuple[str, ...] | None,
-    cuts_recordings: bool,
+    reading: int,
 ) -> RunRecord:
     """Without the clips to train and validate on, which are chosen later."""
     course, corpus = task.course, hashlib.sha256()
@@ -51,12 +54,14 @@ def record_of(
         corpus_clips=len(course.dataset.clips),
         corpus_digest=corpus.hexdigest(),
         read_clips=read_clips,
-        cuts_recordings=cuts_recordings,
+        reading=reading,
     )
 
 
-def require_same_run(stored: RunRecord | None, wanted: RunRecord, team: Team, folder: Path) -> None:
-    own = list(stored.differences(wanted)) if stored else []
+def require_same_run(
+    stored: RunRecord | None, wanted: RunRecord, dataset: Dataset, team: Team, folder: Path
+) -> None:
+    own = list(stored.differences(wanted, {clip.id for clip in dataset.clips})) if stored else []
     for differences in filter(None, team.collect(own, patient=True)):
         raise LeanTTSError(
             f"There is already a run at {folder}, and {'; '.join(differences)}. Give "
@@ -64,6 +69,13 @@ def require_same_run(stored: RunRecord | None, wanted: RunRecord, team: Team, fo
         )
     if len(set(team.collect(wanted.corpus_digest))) > 1:
         raise LeanTTSError("The machines have different recordings. Give each the same.")
+    if stored and stored.corpus_digest != wanted.corpus_digest:
+        logger.warning(
+            "An earlier leantts began this run, on %d clips. The source now reads differently, as "
+            "%d, and the run goes on with those.",
+            stored.corpus_clips,
+            wanted.corpus_clips,
+        )
 
 
 def read_again(
@@ -94,13 +106,20 @@ def choose_clips(
     enough = math.inf if length.steps is None else length.steps * course.batch_size
     if earlier is None:
         return gather(clips, extractor, held_out=given, enough=enough, until=until).ids()
-    old, validation = earlier.training_clips, earlier.validation_clips
-    if not length.exceeds(Length(steps=earlier.steps, minutes=earlier.minutes)):
+    present = {clip.id for clip in (*clips, *given)}
+    old, validation = (
+        tuple(name for name in names if name in present)
+        for names in (earlier.training_clips, earlier.validation_clips)
+    )
+    is_whole = (old, validation) == (earlier.training_clips, earlier.validation_clips)
+    if is_whole and not length.exceeds(Length(steps=earlier.steps, minutes=earlier.minutes)):
         return old, validation
     # A longer run has a use for more clips. Those that validate stay the same.
     validating = set(validation)
-    held_out = [clip for clip in (*clips, *given) if clip.id in validating]
+    held_out = [clip for clip in (*clips, *given) if clip.id in validating] or given
     kept_out = validating - set(old)
     pool = [clip for clip in clips if clip.id not in kept_out]
-    more, _ = gather(pool, extractor, held_out=held_out, enough=enough, until=until).ids()
+    more, chosen = gather(pool, extractor, held_out=held_out, enough=enough, until=until).ids()
+    if not validation:
+        return more, chosen
     return tuple(dict.fromkeys([*old, *more])), validation

@@ -28,7 +28,7 @@ from leantts.training.engine import Setup
 from leantts.training.keeper import Keeper, changeable
 from leantts.training.loop import Trainer
 from leantts.training.position import Length, Position
-from leantts.training.record import RunRecord
+from leantts.training.record import READING, RunRecord
 from leantts.training.run import Run
 from leantts.training.schedule import Schedule
 from leantts.training.trial import try_out
@@ -52,7 +52,7 @@ class Launch:
         stored = self._team.lead(lambda: (found := run.claim()) and found.model_dump_json())
         self._before = RunRecord.model_validate_json(stored) if stored else None
         self._read_clips = self._before.read_clips if self._before else None
-        self.cuts_recordings = self._before.cuts_recordings if self._before else True
+        self.reading = self._before.reading if self._before else READING
         self._earlier_seconds = 0.0
         self._reporter = Reporter(run.folder, self._seconds, wishes.minutes)
 
@@ -97,8 +97,8 @@ class Launch:
         schedule = Schedule([phase.share for phase in fitting.phases], steps, deadline)
         length = Length(steps=steps, minutes=wishes.minutes)
         names = [phase.name for phase in fitting.phases]
-        record = record_of(task, wishes, names, length, self._read_clips, self.cuts_recordings)
-        require_same_run(self._before, record, team, run.folder)
+        record = record_of(task, wishes, names, length, self._read_clips, self.reading)
+        require_same_run(self._before, record, course.dataset, team, run.folder)
 
         if (resume := self._resume_point()) is not None:
             done, self._earlier_seconds = resume[1].finished, resume[1].seconds

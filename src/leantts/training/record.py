@@ -1,7 +1,7 @@
 """`run.json`: what a run was asked to do, and what may not change when it is continued."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib.metadata import version as version_of
 from typing import Any, Literal
 
@@ -11,6 +11,12 @@ from leantts.config import Settings
 
 # The same weights summed on another machine differ by less than this.
 _WEIGHTS_TOLERANCE = 1e-7
+# Raise it when the same source can give other clips. Under 1, fewer kinds of list and folder were
+# understood, and WaveGlow took each recording as one clip, however long.
+READING = 2
+_READ_DIFFERENTLY = (
+    ", or an earlier leantts read them differently: if so, make it a new run's --base"
+)
 
 
 class RunRecord(Settings):
@@ -36,11 +42,11 @@ class RunRecord(Settings):
     corpus_digest: str = ""
     # Those that were read, if --minutes left no time for them all.
     read_clips: tuple[str, ...] | None = None
-    # A WaveGlow run whose record lacks this has each recording as one clip, however long.
-    cuts_recordings: bool = False
+    # The `READING` that the run began under.
+    reading: int = 1
 
-    def differences(self, new: "RunRecord") -> Iterator[str]:
-        """Where `new` asks for another run, and not just for more or less of this one."""
+    def differences(self, new: "RunRecord", clips: Collection[str]) -> Iterator[str]:
+        """Where `new`, whose source has `clips`, asks for another run than more of this one."""
         for name in ("recipe", "language", "seed"):
             if (before := getattr(self, name)) != (now := getattr(new, name)):
                 yield f"its {name} is {before}, not {now}"
@@ -53,10 +59,12 @@ class RunRecord(Settings):
                 yield f"its {key} is {old[key]}, not {asked[key]}"
         if self.phases != new.phases:
             yield f"its phases are {', '.join(self.phases)}, not {', '.join(new.phases)}"
-        if self.corpus_digest != new.corpus_digest:
+        is_older = self.reading < READING
+        read_anew = is_older and any(clip in clips for clip in self.training_clips)
+        if self.corpus_digest != new.corpus_digest and not read_anew:
             yield (
                 f"its corpus had other recordings, texts or speakers ({self.corpus_clips} clips "
-                f"then, {new.corpus_clips} now)"
+                f"then, {new.corpus_clips} now){_READ_DIFFERENTLY if is_older else ''}"
             )
         elif self.seed == new.seed and (module := self._other_weights(new)):
             yield f"it started from other weights, those of {self.base} ({module} differs)"

@@ -62,7 +62,7 @@ class WaveGlowCourse(SoloCourse):
         store = self.extractor()
         if launch is None:
             return open_recordings(source, store.clips_of, language)
-        if not launch.cuts_recordings:
+        if launch.reading == 1:
             return open_recordings(source, lambda audio: [store.whole_clip_of(audio)], language)
         return launch.read_in_time(partial(open_recordings, source, store.clips_of, language))
 
