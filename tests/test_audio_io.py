@@ -156,3 +156,11 @@ def test_joined_mp3s_are_read_whole_and_a_truncated_one_is_refused(tmp_path):
     (tmp_path / "cut.mp3").write_bytes(content[: len(content) // 2])
     with pytest.raises(LeanTTSError, match="cut short"):
         read_audio(tmp_path / "cut.mp3")
+
+
+def test_a_title_in_a_windows_encoding_does_not_matter(tmp_path):
+    path = mp3(tmp_path / "a.mp3", tone(44100))
+    untitled = path.read_bytes()
+    frames = untitled[untitled.index(b"\xff\xfb") :]
+    path.write_bytes(frames + b"TAG" + "Grüße".encode("cp1252").ljust(125, b"\0"))
+    assert len(read_audio(path)[0]) == 44100

@@ -67,11 +67,32 @@ def test_a_file_of_an_unknown_kind_is_named(read, caplog):
     assert "c.dss" in caplog.text
 
 
-def test_a_recording_beside_its_conversion_counts_once_unless_each_has_its_words(read):
-    kept, rejected = read({"a.mp3": "", "a.wav": "", "a.txt": "Hello."})
-    assert (kept, list(rejected)) == ({"a": "Hello."}, ["a.mp3"])
-    assert "copy of a.wav" in rejected["a.mp3"]
-    assert not read({"own/a.mp3": "", "own/a.wav": "", "own/a.mp3.txt": "Hi."}, "own")[1]
+def test_a_recording_beside_its_conversion_is_named(read, caplog):
+    read({"a.mp3": "", "a.wav": "", "b.wav": ""})
+    assert "all are used: a.mp3, a.wav. " in caplog.text
+
+
+def test_a_list_may_leave_out_recordings_that_have_a_text_of_their_own(read):
+    kept, _ = read(SOUNDS | BESIDE | {"train.txt": "intro|Other words.\npart1|And more."})
+    assert kept == {"intro": "Other words.", "part1": "And more."}
+
+
+def test_a_script_that_is_only_partly_recorded_is_used(read):
+    kept, rejected = read(
+        SOUNDS | {"prompts.txt": LIST + "".join(f"x{n}|Later.\n" for n in range(9))}
+    )
+    assert (kept, len(rejected)) == (WORDS, 9)
+
+
+@pytest.mark.parametrize("table", ["", "title,author\nEmma,Austen", "../intro,1.5\n../part1,2.5"])
+def test_another_programs_table_in_a_subfolder_is_no_list(read, table):
+    assert read(SOUNDS | {"backup/metadata.csv": table}) == (dict.fromkeys(WORDS), {})
+
+
+def test_names_that_only_resemble_a_corpus_lose_no_recording(read):
+    names = ["s1_998", "s1_999", "s1_1000"]
+    kept, _ = read({f"{name}.{kind}": "Hi." for name in names for kind in ("wav", "txt")})
+    assert kept == dict.fromkeys(names, "Hi.")
 
 
 def test_a_stray_recording_does_not_hide_a_corpus(read, tmp_path):

@@ -262,3 +262,25 @@ def test_speakers_that_are_spelt_almost_alike_stay_apart_with_a_warning(read, ca
     clips = read("audio|text|speaker\na1|One.|ann\nb2|Two.|Ann\nc3|Three.|ben")
     assert [clip[2] for clip in clips] == ["ann", "Ann", "ben"]
     assert "speakers: 'Ann' and 'ann'. " in caplog.text
+
+
+@pytest.mark.parametrize("odd", ["No, not today.", "Well, I think so, yes.", "Yes, sir"])
+def test_one_space_after_a_comma_does_not_decide_the_layout(read, odd):
+    clips = read("".join(f"a1,This is sentence {n}.\n" for n in range(9)) + f"b2, {odd}")
+    assert (clips[0][1:], clips[-1][1]) == (("This is sentence 0.", "default"), odd)
+
+
+@pytest.mark.parametrize("names", [("ann", "bob", ""), ("ann B.", "bob C.", "cy D.")])
+def test_a_cell_after_a_sentences_end_is_no_clause_of_it(read, names):
+    lines = (f"a1, It is a fine day number {n}., {name}" for n, name in enumerate(names))
+    clips = read("\n".join(line.removesuffix(", ") for line in lines))
+    assert [clip[2] for clip in clips] == [name or "default" for name in names]
+
+
+def test_an_empty_last_cell_adds_no_comma(read):
+    assert read("file, text\na1, Hello.,") == [("a1.wav", "Hello.", "default")]
+
+
+def test_of_two_columns_of_recordings_the_first_is_taken_with_a_warning(read, caplog):
+    assert read("clean|noisy|text\na1.wav|b2.wav|Hello.")[0][0] == "a1.wav"
+    assert "could both name" in caplog.text

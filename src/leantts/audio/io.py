@@ -122,7 +122,7 @@ def _length_is_misjudged(path: Path, seconds: float) -> bool:
     import av
 
     try:
-        with path.open("rb") as file, av.open(file, "r") as container:
+        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
             stream = container.streams.audio[0]
             packets = container.demux(stream)
             first = next(packets)
@@ -162,7 +162,7 @@ def _decode_with_ffmpeg(path: Path, max_seconds: float) -> Iterator[Block]:
 
     frames = 0
     try:
-        with path.open("rb") as file, av.open(file, "r") as container:
+        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise AudioError(path, "has no sound track. Name an audio file")
             stream = container.streams.audio[0]

@@ -223,7 +223,11 @@ def _listen(
             verdicts[index] = [] if agree else [flags.mismatch_flag(heard[draft.audio])]
     except LeanTTSError as error:
         spelt = all(usable[index][0].phonemized for index in given)
-        if options.listen or (isinstance(error, OtherLanguageError) and not spelt):
+        if isinstance(error, OtherLanguageError) and not spelt:
+            raise LeanTTSError(
+                f"{error}. If it is mistaken, or espeak lacks it: --no-listen"
+            ) from error
+        if options.listen:
             raise
         logger.warning("The transcripts were not compared with their recordings. %s", error)
         return {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from leantts.data.pairing import Pair
+from leantts.data.pairing import Pair, pair_up
 
 # wav48/p225/p225_001.wav or .../p225_001_mic1.flac, with txt/p225/p225_001.txt
 _VCTK = re.compile(r"(?P<utterance>(?P<speaker>[ps]\d+)_\d{3})(?:_mic[12])?")
@@ -31,6 +31,8 @@ def read_corpus(recordings: Sequence[Path], files: Sequence[Path]) -> list[Pair]
             utterances.setdefault(match["utterance"], Pair(path, transcript, match["speaker"]))
         if any(pair.transcript for pair in utterances.values()):
             stray = "It is not named as the corpus's clips are. Rename it, or move it out."
-            strays = [Pair(r, problem=stray) for r in recordings if not pattern.fullmatch(r.stem)]
-            return [*utterances.values(), *strays]
+            strays = [path for path in recordings if not pattern.fullmatch(path.stem)]
+            # With words of their own they are no strays, and the names were only alike.
+            if not any(pair.transcript for pair in pair_up(strays, files)):
+                return [*utterances.values(), *(Pair(path, problem=stray) for path in strays)]
     return []

@@ -19,7 +19,7 @@ TEXT_HEADINGS = (
     *("phonemes", "ipa"),
 )
 AUDIO_HEADINGS = (
-    *("audio", "audiofile", "audiofilepath", "audiopath", "wav", "wavfilename"),
+    *("audio", "audiofile", "audiofilepath", "audiopath", "wav", "wavpath", "wavfilename"),
     *("file", "filename", "filepath", "path", "recording", "clip", "id"),
 )
 _SPEAKER_HEADINGS = ("speaker", "speakername", "speakerid", "spk", "voice", "clientid")
@@ -71,8 +71,8 @@ def guessed_layout(path: Path, rows: list[Row], audio: int) -> Layout:
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > max(audio, 1))
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     sample = _sample(rows)
-    if loose := [row for row in sample if row.loose and audio == 0]:
-        width = _loose_width(loose, width)
+    if loose := (audio == 0 and fmean(row.loose for row in sample) > 0.5):
+        width = _loose_width([row for row in sample if row.loose], width)
         sample = [row for row in sample if len(row.cells) == width] or sample
     columns = {
         column: cells
@@ -98,7 +98,8 @@ def guessed_layout(path: Path, rows: list[Row], audio: int) -> Layout:
     if len(labels) > 1:
         raise ambiguous
     for column in labels:
-        if loose and column == best + 1 and fmean(map(_ends_a_clause, columns[column])) > 0.5:
+        is_clause = fmean(map(_ends_a_clause, columns[column])) > 0.5
+        if loose and column == best + 1 and is_clause and not _follow_sentences(sample):
             return Layout([best], None, width - 1)
         sentences = fmean(len(cell.split()) for cell in columns[column]) > 3.5
         if sentences or scores[best] - scores[column] < 0.25:
@@ -114,9 +115,17 @@ def _loose_width(rows: list[Row], commonest: int) -> int:
     """That of the rows whose text has no comma, unless those only lack their speaker."""
     widths = sorted(len(row.cells) for row in rows)
     narrow = widths[len(widths) // 10]
-    ends = [row.cells[-1] for row in rows if len(row.cells) > narrow]
-    labelled = narrow == 2 and _repeat(ends) and not any(map(_ends_a_clause, ends))
-    return min(commonest, 3) if labelled and commonest > 2 else narrow
+    wider = [row for row in rows if len(row.cells) > narrow]
+    ends = [row.cells[-1] for row in wider]
+    labelled = _follow_sentences(wider) or (_repeat(ends) and not any(map(_ends_a_clause, ends)))
+    return 3 if labelled and narrow == 2 < commonest else narrow
+
+
+def _follow_sentences(rows: list[Row]) -> bool:
+    """Whether the last cells come after a sentence's end, where no comma of a text would."""
+    return 2 * sum(row.cell(len(row.cells) - 2).endswith((".", "!", "?")) for row in rows) > len(
+        rows
+    )
 
 
 def _repeat(cells: list[str]) -> bool:

@@ -143,10 +143,13 @@ def _likeliest(path: Path, found: dict[int, dict[Path, bool]], top: list[Row]) -
             return column
     for other in votes:
         if votes[other] == votes[best] > 1 and list(found[other]) != list(found[best]):
-            raise LeanTTSError(
+            doubt = (
                 f"Columns {best + 1} and {other + 1} of {path} could both name the recordings. "
-                "Head the right one with audio, or prepare the list with --columns -,audio,text"
+                "Head the right one with audio, or say which it is with --columns."
             )
+            if not any(found[best].values()):
+                raise LeanTTSError(doubt)
+            logger.warning("%s For now it is the first.", doubt)
     return best
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from leantts.audio.io import AUDIO_SUFFIXES
 from leantts.data.dataset import DEFAULT_SPEAKER
 
 _TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab")
@@ -23,13 +22,13 @@ def pair_up(recordings: Sequence[Path], files: Sequence[Path]) -> list[Pair]:
     """With the text beside each recording, or else the only one of its name in another folder."""
     texts = [path for path in files if path.name.lower().endswith(_TRANSCRIPT_SUFFIXES)]
     by_path = {str(path).lower(): path for path in texts}
-    pairs = _without_copies([Pair(audio, _beside(audio, by_path)) for audio in recordings])
+    pairs = [Pair(audio, _beside(audio, by_path)) for audio in recordings]
     taken = {pair.transcript for pair in pairs}
     spare = defaultdict(list)
     for path in texts:
         if path not in taken:
             spare[path.stem.lower()].append(path)
-    namesakes = Counter(pair.audio.stem.lower() for pair in pairs if not pair.problem)
+    namesakes = Counter(pair.audio.stem.lower() for pair in pairs)
     for index, pair in enumerate(pairs):
         stem = pair.audio.stem.lower()
         if pair.transcript is None and namesakes[stem] == len(spare[stem]) == 1:
@@ -41,21 +40,3 @@ def _beside(audio: Path, by_path: dict[str, Path]) -> Path | None:
     stems = (str(audio).rpartition(".")[0], str(audio))
     names = (f"{stem}{suffix}".lower() for stem in stems for suffix in _TRANSCRIPT_SUFFIXES)
     return next(filter(None, map(by_path.get, names)), None)
-
-
-def _without_copies(pairs: Sequence[Pair]) -> list[Pair]:
-    """An original often lies beside its conversion, and would validate what that one taught."""
-
-    def name(pair: Pair) -> tuple[Path, Path | None]:
-        return pair.audio.with_suffix(""), pair.transcript
-
-    best: dict[tuple[Path, Path | None], Path] = {}
-    for pair in sorted(pairs, key=lambda pair: AUDIO_SUFFIXES.index(pair.audio.suffix.lower())):
-        best.setdefault(name(pair), pair.audio)
-    problem = "It is taken for a copy of {}. If it is another recording, rename it."
-    return [
-        pair
-        if (kept := best[name(pair)]) == pair.audio
-        else pair._replace(problem=problem.format(kept.name))
-        for pair in pairs
-    ]

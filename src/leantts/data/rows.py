@@ -30,9 +30,13 @@ class Row:
 
     def narrowed(self, width: int, text: int, separator: str) -> "Row":
         """With the cells that it has too many given back to the column `text`."""
-        end = text + 1 + max(0, len(self.cells) - width)
-        joined = f"{separator} ".join(self.cells[text:end]).strip()
-        return Row(self.line, [*self.cells[:text], joined, *self.cells[end:]])
+        # An empty last cell stays a comma of the text, unless that has ended its sentence.
+        cells = self.cells
+        while len(cells) > width and not cells[-1] and not cells[-2][-1:].isalnum():
+            cells = cells[:-1]
+        end = text + 1 + max(0, len(cells) - width)
+        joined = f"{separator} ".join(cells[text:end]).strip()
+        return Row(self.line, [*cells[:text], joined, *cells[end:]])
 
 
 def split_rows(text: str, names_audio: Callable[[str], bool]) -> tuple[list[Row], str]:

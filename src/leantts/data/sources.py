@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def _read_folder(folder: Path, language: str, columns: str | None) -> Sequence[I
         # A corpus has tables and texts of its own there.
         if not corpus or path.name.lower() in _MAIN_LISTS
     ]
-    lists, not_lists = _read_lists(candidates, language, columns, len(taken))
+    lists, not_lists = _read_lists(candidates, language, columns, pairs)
     if not lists and not taken:
         lists = _unpacked_list(others, len(recordings), language, columns)
     if len(lists) > 1:
@@ -84,6 +85,7 @@ def _read_folder(folder: Path, language: str, columns: str | None) -> Sequence[I
         raise LeanTTSError(f"{folder} holds no recordings. Name a folder that does, or a list.")
     if not corpus:
         _warn_of_unused(folder, others, pairs)
+        _warn_of_copies(folder, recordings)
     return [_item(folder, pair, language) for pair in pairs]
 
 
@@ -104,6 +106,16 @@ def _warn_of_unused(folder: Path, others: Sequence[Path], pairs: Sequence[Pair])
             "is" if len(texts) == 1 else "are",
             wordless.stem,
             wordless.name,
+        )
+
+
+def _warn_of_copies(folder: Path, recordings: Sequence[Path]) -> None:
+    """An original often lies beside its conversion, and would validate what that one taught."""
+    counts = Counter(path.with_suffix("") for path in recordings)
+    if alike := [path for path in recordings if counts[path.with_suffix("")] > 1]:
+        logger.warning(
+            "These differ only in their suffix, and all are used: %s. Move copies away.",
+            _named(folder, alike),
         )
 
 
@@ -135,12 +147,9 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 def _read_lists(
-    candidates: list[Path], language: str, columns: str | None, transcripts: int
+    candidates: list[Path], language: str, columns: str | None, pairs: Sequence[Pair]
 ) -> tuple[dict[Path, list[Item]], dict[Path, NotAListError]]:
-    """The files that are lists, and why each of the others, someone's notes perhaps, is not.
-
-    A list must give more recordings their words than the folder's `transcripts` do, or as many.
-    """
+    """The files that are lists, and why each of the others, someone's notes perhaps, is not."""
     for path in candidates:
         if path.name.lower() in _MAIN_LISTS:
             return {path: read_list(path, language, None, columns)}, {}
@@ -151,12 +160,20 @@ def _read_lists(
         except NotAListError as error:
             not_lists[path] = error
             continue
-        clips = sum(isinstance(item, Entry) or has_audio_suffix(item.file) for item in items)
-        if _recordings_named(items) < transcripts:
-            logger.warning("%s is not used: more recordings have a text file of their own.", path)
-        elif 2 * clips >= len(items) or _MEANT_AS_LIST.search(path.name):
+        if _MEANT_AS_LIST.search(path.name) or _is_more_than_notes(items, pairs):
             lists[path] = items
+        else:
+            logger.warning("%s is taken for notes, and not used. If it is the list, name it.", path)
     return lists, not_lists
+
+
+def _is_more_than_notes(items: Sequence[Item], pairs: Sequence[Pair]) -> bool:
+    """A line of prose may begin with a recording's name by chance."""
+    named = _recordings_named(items)
+    if 2 * named <= sum(pair.transcript is not None for pair in pairs):
+        return False
+    clips = sum(isinstance(item, Entry) or has_audio_suffix(item.file) for item in items)
+    return 2 * clips >= len(items) or 2 * named > len(pairs)
 
 
 def _unpacked_list(
@@ -164,8 +181,15 @@ def _unpacked_list(
 ) -> dict[Path, list[Item]]:
     """The list of a corpus that lies further down, as it does after unzipping."""
     found = [path for path in files if path.name.lower() in _MAIN_LISTS]
-    lists = {path: read_list(path, language, None, columns) for path in found if len(found) == 1}
-    return {p: items for p, items in lists.items() if 2 * _recordings_named(items) > recordings}
+    if len(found) != 1:
+        return {}
+    try:
+        items = read_list(found[0], language, None, columns)
+    except LeanTTSError as error:  # It may be another program's table.
+        logger.warning("%s", error)
+        return {}
+    worded = sum(isinstance(i, Entry) and any(map(str.isalpha, i.text or "")) for i in items)
+    return {found[0]: items} if 2 * worded > recordings else {}
 
 
 def _recordings_named(items: Sequence[Item]) -> int:
