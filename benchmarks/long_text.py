@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 
 import jiwer
@@ -64,14 +65,20 @@ def main():
     normalise, text = normaliser("en"), arguments.text.read_text("utf-8")
     sentences = [words for sentence in split_text(text) if (words := normalise(sentence).split())]
     result = jiwer.process_words(" ".join(w for s in sentences for w in s), normalise(heard))
-    right = np.zeros(sum(map(len, sentences)))
+    # For each word of the text, what was heard in its place.
+    in_place = [""] * sum(map(len, sentences))
     for chunk in result.alignments[0]:
-        right[chunk.ref_start_idx : chunk.ref_end_idx] = chunk.type == "equal"
-    ends = np.cumsum([len(sentence) for sentence in sentences])
-    shares = [part.mean() for part in np.split(right, ends[:-1])]
+        if chunk.type in ("equal", "substitute"):
+            words = result.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx]
+            in_place[chunk.ref_start_idx : chunk.ref_end_idx] = words
     print(f"{len(text.split())} words in {len(sentences)} sentences. Word errors: {result.wer:.2%}")
-    print(f"The worst sentence has {min(shares):.0%} of its words heard right:")
-    print(" ".join(sentences[int(np.argmin(shares))]))
+    missing, remaining = 0, iter(in_place)
+    for sentence in sentences:
+        words = list(islice(remaining, len(sentence)))
+        missing += 2 * words.count("") >= len(sentence)
+        if 2 * sum(map(str.__eq__, sentence, words)) <= len(sentence):
+            print(f"Half wrong or more: {' '.join(sentence)!r} was heard as {' '.join(words)!r}")
+    print(f"Sentences that lack half of their words or more: {missing}")
 
 
 if __name__ == "__main__":
