@@ -9,13 +9,14 @@ import torch
 from tiny import CLIPS, hum, tiny_model
 
 import leantts
+from leantts.adaptation.alignment import WarpAligner
 from leantts.audio.waveform import speech_level
 from leantts.catalog.folder import read_model
 from leantts.data.features import Features
 from leantts.data.prepare import open_source
 from leantts.recipes.corpus import select_corpus
 from leantts.recipes.styletts2.quick import ProsodyPhase, TimbrePhase
-from leantts.recipes.styletts2.warp import WarpAligner, WarpExtractor
+from leantts.recipes.styletts2.warp import WarpExtractor
 
 pytestmark = pytest.mark.slow
 

@@ -9,12 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils import _http
-from tiny import tiny_model
+from tiny import tiny_kokoro
 
 from leantts.catalog.resolve import open_any
 from leantts.catalog.voices import find_voice
 from leantts.errors import LeanTTSError
-from leantts.formats.styletts2.kokoro import KOKORO
 from leantts.store.cache import download, download_folder
 
 COMMIT = "a" * 40
@@ -156,7 +155,6 @@ def test_a_cache_that_cannot_be_written_is_named_as_the_cause(tmp_path):
 def test_a_refused_built_in_name_is_not_taken_for_a_misspelt_one(name, monkeypatch):
     for repo in ("Kokoro-82M-v1.0-ONNX", "StyleTTS2-LibriTTS"):
         monkeypatch.setitem(REFUSALS, repo, (403, ""))
-    card = tiny_model().card.model_copy(update={"base": KOKORO})
     with pytest.raises(LeanTTSError, match=f"{name}: the name is right.*HTTP 403") as refusal:
-        find_voice(card, name) if "_" in name else open_any(name)
+        find_voice(tiny_kokoro(), name) if "_" in name else open_any(name)
     assert "spelling" not in str(refusal.value)

@@ -10,6 +10,7 @@ import torch
 from support import shared
 
 import leantts
+from leantts.adaptation.alignment import WarpAligner
 from leantts.audio.mel import model_mel
 from leantts.catalog.resolve import open_model
 from leantts.catalog.voices import find_voice
@@ -18,7 +19,6 @@ from leantts.evaluation.metrics import Transcriber, word_error_rate
 from leantts.formats.styletts2 import kokoro
 from leantts.formats.styletts2.kokoro_onnx import read_kokoro_onnx
 from leantts.recipes.styletts2.initial_styles import starting_styles
-from leantts.recipes.styletts2.warp import WarpAligner
 from leantts.store.cache import download
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
@@ -82,7 +82,7 @@ def log_mel_distance(a, b):
 )
 def test_the_import_agrees_with_onnxruntime(model, session, text, voice):
     tokens = tokens_of(model, text)
-    style = find_voice(model.card, voice and shared(f"kokoro/{voice}")).style_for(len(tokens) - 2)
+    style = find_voice(model, voice and shared(f"kokoro/{voice}")).style_for(len(tokens) - 2)
     inputs = {"input_ids": tokens[None], "style": style[None], "speed": torch.ones(1)}
     (theirs,) = session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
     theirs = torch.from_numpy(theirs[0]) / ONNX_GAIN
@@ -138,7 +138,7 @@ def test_a_pytorch_file_of_the_kokoro_package_speaks_as_it_does_there(
     )
 
     tokens = tokens_of(model, "Bring a lamp.")
-    style = find_voice(model.card, None).style_for(len(tokens) - 2)
+    style = find_voice(model, None).style_for(len(tokens) - 2)
     torch.manual_seed(0)
     theirs, durations = package_model.forward_with_tokens(tokens[None], style[None])
     prosody = imported.network.predict_prosody(tokens, style)
@@ -164,11 +164,11 @@ def test_a_first_sentence_starts_with_a_short_chunk_that_ends_in_its_pause():
 @torch.no_grad()
 def test_alignment_finds_the_durations_of_another_voice(model):
     tokens = tokens_of(model, "A heavy rain fell, and the old bridge was closed for a week.")
-    man = find_voice(model.card, shared("kokoro/am_michael.bin")).style_for(len(tokens))
+    man = find_voice(model, shared("kokoro/am_michael.bin")).style_for(len(tokens))
     spoken = model.network.predict_prosody(tokens, man, speed=0.85)
     mel = model_mel(model.network.decode(spoken, man))[:, :-1]
 
-    found, _ = WarpAligner(model, find_voice(model.card, None).style_for(1)).align(tokens, mel)
+    found, _ = WarpAligner(model, find_voice(model, None).style_for(1)).align(tokens, mel)
 
     frames_off = (found.cumsum(0) - spoken.durations.cumsum(0)).abs()
     assert np.median(frames_off) <= 1
@@ -177,7 +177,7 @@ def test_alignment_finds_the_durations_of_another_voice(model):
 
 def test_a_low_voice_starts_from_a_mans_style_and_a_high_one_from_the_built_in(model):
     starts = starting_styles(model, open_source(shared("speech/multi")), None)
-    built_in = find_voice(model.card, None).style_for(1)
+    built_in = find_voice(model, None).style_for(1)
     from_built_in = {name for name, style in starts.items() if torch.equal(style, built_in)}
     assert from_built_in == {"p225", "p228"}
     with torch.no_grad():

@@ -200,7 +200,7 @@ WITH_CURE = {
     "Cannot tell which columns of … --columns": "prepare columns.txt -o out --no-listen",
     "This model cannot speak yet… --recipe stage2": f"{SAY} first-stage",
     "This model has no stored voice… --like": f"{SAY} voiceless",
-    "This model has no style encoders… leantts finetune": f"{SAY} model --like clips/0.wav",
+    "… is a recording, not a voice… --like": f"{SAY} model --voice clips/0.wav",
     "Voice files are read as Kokoro's… This model has": f"{SAY} model --voice voice.bin",
     "… has format version … Upgrade": f"{SAY} newer",
     "… which makes mels and no sound… --vocoder": f"{SAY} tacotron",

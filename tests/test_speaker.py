@@ -13,12 +13,11 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from tiny import tiny_model
+from tiny import tiny_kokoro, tiny_model
 
 import leantts
 from leantts.catalog import resolve
 from leantts.catalog.voices import find_voice
-from leantts.formats.styletts2.kokoro import KOKORO
 from leantts.store.documents import read_document
 from leantts.training.run import RunRecord
 
@@ -67,47 +66,47 @@ def test_symbols_that_the_model_lacks_are_reported(speaker, caplog):
 
 
 def test_a_blend_is_the_weighted_mean():
-    card = tiny_model().card
-    plain, other = (find_voice(card, name).style_for(5) for name in card.voices)
-    blend = find_voice(card, "plain:3, other").style_for(5)
+    model = tiny_model()
+    plain, other = (find_voice(model, name).style_for(5) for name in model.card.voices)
+    blend = find_voice(model, "plain:3, other").style_for(5)
     torch.testing.assert_close(blend, 0.75 * plain + 0.25 * other)
 
 
 def test_kokoro_voice_files_give_a_row_for_each_length(tmp_path):
-    card = tiny_model().card.model_copy(update={"base": KOKORO})
+    model = tiny_kokoro()
     styles = torch.randn(510, 1, 256)
     styles.numpy().tofile(tmp_path / "voice.bin")
     torch.save(styles, tmp_path / "voice.pt")
     for name in ("voice.bin", "voice.pt"):
-        assert torch.equal(find_voice(card, tmp_path / name).style_for(7), styles[6, 0])
+        assert torch.equal(find_voice(model, tmp_path / name).style_for(7), styles[6, 0])
     with pytest.raises(leantts.LeanTTSError, match="descends from tiny"):
-        find_voice(tiny_model().card, tmp_path / "voice.pt")
+        find_voice(tiny_model(), tmp_path / "voice.pt")
     torch.save(torch.randn(1, 256), tmp_path / "libritts.pt")
     with pytest.raises(leantts.LeanTTSError, match="not a Kokoro voice"):
-        find_voice(card, tmp_path / "libritts.pt")
+        find_voice(model, tmp_path / "libritts.pt")
 
 
 def test_a_voice_is_chosen_by_name_in_an_archive_of_many(tmp_path):
-    card, path = tiny_model().card.model_copy(update={"base": KOKORO}), tmp_path / "voices-v1.0.bin"
+    model, path = tiny_kokoro(), tmp_path / "voices-v1.0.bin"
     with path.open("wb") as file:
         np.savez(file, af_a=np.ones((510, 1, 256), "f4"), af_b=np.zeros((510, 1, 256), "f4"), c=[1])
-    assert find_voice(card, f"{path}:af_a").style_for(7).tolist() == [1] * 256
-    assert find_voice(card, f"{path}:af_a:1,{path}:af_b:3").style_for(7).tolist() == [0.25] * 256
+    assert find_voice(model, f"{path}:af_a").style_for(7).tolist() == [1] * 256
+    assert find_voice(model, f"{path}:af_a:1,{path}:af_b:3").style_for(7).tolist() == [0.25] * 256
     for wanted in (path, f"{path}:af_c"):
         with pytest.raises(
             leantts.LeanTTSError, match=r"af_a, af_b, c\. Choose one, as in .*:af_a"
         ):
-            find_voice(card, wanted)
+            find_voice(model, wanted)
     with pytest.raises(leantts.LeanTTSError, match="not a Kokoro voice"):
-        find_voice(card, f"{path}:c")
+        find_voice(model, f"{path}:c")
 
 
 def test_a_kokoro_voice_name_is_fetched_from_the_hub(tmp_path, monkeypatch):
     np.full((510, 1, 256), 0.5, np.float32).tofile(tmp_path / "af_heart.bin")
     files = {"voices/af_heart.bin": tmp_path / "af_heart.bin"}
     monkeypatch.setattr("leantts.catalog.voices.download", lambda _, name: files[name])
-    card = tiny_model().card.model_copy(update={"base": KOKORO})
-    assert find_voice(card, "af_heart").style_for(1).tolist() == [0.5] * 256
+    model = tiny_kokoro()
+    assert find_voice(model, "af_heart").style_for(1).tolist() == [0.5] * 256
 
 
 def test_a_model_folder_on_the_hub_loads_by_its_id(tiny_base, monkeypatch):

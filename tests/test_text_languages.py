@@ -47,7 +47,7 @@ def test_kokoros_languages_are_known_in_every_variety():
     ],
 )
 def test_a_voice_has_the_language_of_its_name(kokoro, voice, language):
-    assert find_voice(kokoro.card, voice).language == language
+    assert find_voice(kokoro, voice).language == language
 
 
 def test_a_published_voice_has_its_language_before_it_is_downloaded(kokoro, command, monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import soundfile
 import torch
 
+from leantts.formats.styletts2.kokoro import KOKORO
 from leantts.models.base import Base
 from leantts.models.styletts2.card import Card, Model, TextSettings
 from leantts.models.styletts2.model import StyleTTS2
@@ -41,6 +42,12 @@ def tiny_model():
         voices={"plain": (0.1,) * 8, "other": (-0.5, 0.5) * 4},
     )
     return Model(card, network)
+
+
+def tiny_kokoro():
+    """The tiny model, passing for a descendant of Kokoro."""
+    model = tiny_model()
+    return Model(model.card.model_copy(update={"base": KOKORO}), model.network)
 
 
 def hum(seconds, hz, rate):

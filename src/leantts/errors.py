@@ -12,6 +12,10 @@ class LeanTTSError(Exception):
     """A problem that the user can mend. The message names the cause and the cure."""
 
 
+class MismatchError(LeanTTSError):
+    """A recording and its transcript cannot be trained on together."""
+
+
 class DiskFullError(LeanTTSError, OSError):
     """A write that found no room. It takes the arguments of `OSError`."""
 

@@ -15,6 +15,11 @@ _HARMONIC_BINS, _SHORTEST_PERIOD, _LONGEST_PERIOD = 64, 32, 240
 _LEAST_PERIODICITY = 0.45
 
 
+def cosine_basis(bands: int, orders: range) -> np.ndarray:
+    """The unnormalised DCT from the levels of mel bands to a cepstrum, shape (bands, orders)."""
+    return np.cos(np.pi / bands * np.outer(np.arange(bands) + 0.5, orders))
+
+
 def voiced_frames(samples: np.ndarray, rate: int) -> np.ndarray:
     """A row for each 20 ms of voiced speech: log2 of the pitch in Hz, then the cepstrum."""
     power = audible_power(stft(resample(samples, rate, _RATE), _RATE))[::2]
@@ -26,7 +31,7 @@ def voiced_frames(samples: np.ndarray, rate: int) -> np.ndarray:
     bands = power @ np.array(filters, np.float32).T
     energy = bands.sum(axis=1)
     loud = energy >= np.quantile(energy, 0.9) * 10 ** (-_SPEECH_RANGE_DB / 10)
-    cosines = np.cos(np.pi / _BANDS * np.outer(np.arange(_BANDS) + 0.5, ORDERS))
+    cosines = cosine_basis(_BANDS, ORDERS)
     cepstra = np.log(bands[loud] + 1e-5 * bands[loud].mean() + 1e-20) @ cosines
     octaves, voiced = _pitch(power[loud])
     return np.column_stack([octaves, cepstra])[voiced]

@@ -14,6 +14,8 @@ FRAME = 2 * HOP
 PAUSE_DEPTH = 8.0
 
 _FLOOR = 1e-5
+# Resampling filters start to cut a little below half the rate.
+_USABLE_BANDWIDTH = 0.95
 
 
 @cache
@@ -21,12 +23,12 @@ def _constants(
     fft: int, window: int, bands: int, top_hz: float, device: torch.device, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """A mel spectrogram's window and filters, uploaded to each device once."""
-    filters = torch.from_numpy(_triangles(fft // 2 + 1, bands, top_hz))
+    filters = torch.from_numpy(mel_filters(fft // 2 + 1, bands, top_hz))
     taper = torch.hann_window(window, device=device, dtype=dtype)
     return taper, filters.to(device, dtype, non_blocking=device.type == "cuda")
 
 
-def _triangles(bins: int, bands: int, top_hz: float) -> np.ndarray:
+def mel_filters(bins: int, bands: int, top_hz: float) -> np.ndarray:
     """Unnormalised HTK filters over `bins` that span 0 to `top_hz`, shape (bands, bins)."""
     corners = band_corners(bands, top_hz)[:, None]
     hz = np.linspace(0, top_hz, bins)
@@ -38,6 +40,13 @@ def _triangles(bins: int, bands: int, top_hz: float) -> np.ndarray:
 def band_corners(bands: int, top_hz: float) -> np.ndarray:
     """The edges of HTK mel bands in Hz. Band b rises from edge b, peaks at b + 1, ends at b + 2."""
     return 700 * np.expm1(np.linspace(0, np.log1p(top_hz / 700), bands + 2))
+
+
+def bands_within(bands: int, top_hz: float, bandwidth: Tensor) -> Tensor:
+    """Which mel bands a recording of each `bandwidth` in Hz holds, shape (batch, bands)."""
+    tops = torch.from_numpy(band_corners(bands, top_hz)[2:])
+    tops = tops.to(bandwidth.device, bandwidth.dtype, non_blocking=bandwidth.is_cuda)
+    return (tops <= _USABLE_BANDWIDTH * bandwidth[:, None]) | (bandwidth[:, None] >= top_hz)
 
 
 def log_mel(wave: Tensor, fft: int, hop: int, window: int, bands: int, top_hz: float) -> Tensor:

@@ -1,10 +1,11 @@
-"""Reads and writes a model folder: its card, its weights, and any support modules and map."""
+"""Reads and writes a model folder: its card, its weights, and whatever else the model has."""
 
 import logging
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+import torch
 from pydantic import ConfigDict
 from torch import Tensor, nn
 
@@ -13,8 +14,9 @@ from leantts.config import Settings
 from leantts.errors import LeanTTSError
 from leantts.formats.keys import require_same_tensors
 from leantts.models.base import AnyCard, AnyModel
-from leantts.models.styletts2.card import Model
+from leantts.models.styletts2.card import Card, Model
 from leantts.models.styletts2.description_map import DescriptionMap, MapCard
+from leantts.models.styletts2.post_filter import filter_shape
 from leantts.models.styletts2.support import SUPPORT_MODULES
 from leantts.runtime.device import init_on_meta
 from leantts.store.atomic import atomic_folder, is_empty_folder
@@ -25,6 +27,7 @@ logger = logging.getLogger(__name__)
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 SUPPORT_FILE = "support.safetensors"
+POST_FILTERS_FILE = "post_filters.safetensors"
 # `model.json` does not name these, so a release that knows no descriptions still opens the model.
 MAP_CARD_FILE = "descriptions.json"
 MAP_WEIGHTS_FILE = "descriptions.safetensors"
@@ -58,7 +61,14 @@ def save_model(model: AnyModel, folder: Path) -> None:
         if isinstance(model, Model) and model.descriptions is not None:
             write_tensors(draft / MAP_WEIGHTS_FILE, model.descriptions.state_dict())
             write_document(draft / MAP_CARD_FILE, model.descriptions.card)
-        write_document(draft / CARD_FILE, model.card)
+        card = model.card
+        if isinstance(model, Model):
+            if names := tuple(model.post_filters):
+                matrices = torch.stack(list(model.post_filters.values()))
+                write_tensors(draft / POST_FILTERS_FILE, {"matrices": matrices})
+            # Validated anew, since the format's version follows from it.
+            card = Card.model_validate(dict(card) | {"post_filters": names or None})
+        write_document(draft / CARD_FILE, card)
 
 
 def read_model(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> Model:
@@ -93,6 +103,8 @@ def read_any(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> AnyMode
                 f"{folder / MAP_CARD_FILE} is for a model of other sizes. Remove it."
             )
         model = replace(model, descriptions=descriptions)
+    if isinstance(model, Model) and model.card.post_filters:
+        model = replace(model, post_filters=_read_post_filters(folder, model.card))
     if not (names := set(card.support_modules()) & set(wanted)):
         return model
     with init_on_meta():
@@ -102,6 +114,13 @@ def read_any(folder: Path, wanted: Collection[str] = SUPPORT_MODULES) -> AnyMode
     kept = {key: tensor for key, tensor in stored.items() if key.split(".")[0] not in unwanted}
     _fill(support, kept, folder / SUPPORT_FILE)
     return replace(model, support=support)
+
+
+def _read_post_filters(folder: Path, card: Card) -> dict[str, Tensor]:
+    names, path = card.post_filters or (), folder / POST_FILTERS_FILE
+    stored, shape = read_tensors(path), (len(names), *filter_shape(card.architecture))
+    require_same_tensors(stored, {"matrices": torch.empty(shape, device="meta")}, str(path))
+    return dict(zip(names, stored["matrices"], strict=True))
 
 
 def warn_of_lost_map(model: Model) -> None:

@@ -11,6 +11,7 @@ from leantts.catalog.folder import (
     CARD_FILE,
     MAP_CARD_FILE,
     MAP_WEIGHTS_FILE,
+    POST_FILTERS_FILE,
     SUPPORT_FILE,
     WEIGHTS_FILE,
     read_any,
@@ -20,7 +21,7 @@ from leantts.catalog.importing import open_any_file, open_kokoro
 from leantts.errors import LeanTTSError
 from leantts.formats.styletts2.kokoro import HUB_FILES, ONNX_REPO
 from leantts.models.base import AnyModel, Base
-from leantts.models.styletts2.card import Model
+from leantts.models.styletts2.card import Card, Model
 from leantts.models.styletts2.support import SUPPORT_MODULES
 from leantts.store.cache import built_in, download, if_present, is_downloaded
 
@@ -77,6 +78,8 @@ def _from_hub(repo: str, wanted: Collection[str]) -> AnyModel:
     card = read_card(download(repo, CARD_FILE))
     if set(card.support_modules()) & set(wanted):
         download(repo, SUPPORT_FILE)
+    if isinstance(card, Card) and card.post_filters:
+        download(repo, POST_FILTERS_FILE)
     # Asked for only with the weights, so that a cached model needs no network.
     if not is_downloaded(repo, WEIGHTS_FILE):
         with if_present():

@@ -1,4 +1,4 @@
-"""Finds a StyleTTS 2 voice: stored in the model, in a Kokoro voice file, or a blend."""
+"""Finds a StyleTTS 2 voice: stored in the model, in a voice file, or a blend."""
 
 import io
 import math
@@ -6,18 +6,20 @@ import re
 import zipfile
 import zlib
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from leantts.audio.io import AUDIO_SUFFIXES
+from leantts.catalog.voice_file import SUFFIX, read_voice_file
 from leantts.config import parse_path
 from leantts.errors import LeanTTSError
 from leantts.formats.styletts2.kokoro import KOKORO, ONNX_REPO
 from leantts.formats.torch_files import read_torch_file
-from leantts.models.styletts2.card import Card
+from leantts.models.styletts2.card import Card, Model
+from leantts.models.styletts2.voice import Voice, blend
 from leantts.store.cache import built_in, download
 from leantts.text.languages import KOKORO_LANGUAGES
 
@@ -39,36 +41,19 @@ _KOKORO_VOICES = {
 }
 
 
-@dataclass(frozen=True)
-class Voice:
-    """A voice's style vectors, shape (rows, 2 * style).
-
-    A stored voice has one row. Kokoro's voice files have one for each sentence length.
-    `language` is None for a voice that speaks its model's.
-    """
-
-    styles: Tensor
-    language: str | None = None
-
-    def style_for(self, phonemes: int) -> Tensor:
-        """The style, shape (2 * style,), for a sentence of so many phonemes."""
-        return self.styles[min(phonemes, len(self.styles)) - 1]
-
-
-def find_voice(card: Card, wanted: str | Path | None) -> Voice:
+def find_voice(model: Model, wanted: str | Path | None) -> Voice:
     """The voice that `wanted` names: a name, a file, or a blend such as `af_heart:2,am_eric:1`.
 
     None means the model's default voice.
     """
+    card = model.card
     if wanted is None and not card.voices:
         raise LeanTTSError(f"No voice was named. {_own_voices(card)}")
     wanted = next(iter(card.voices)) if wanted is None else str(wanted)
     parts = _parts(card, wanted)
-    total = sum(weight for _, weight in parts)
-    if not 0 < total < math.inf:
+    if not 0 < sum(weight for _, weight in parts) < math.inf:
         raise LeanTTSError(f"The weights in the voice {wanted!r} must add up to more than 0.")
-    first, *others = (_single(card, name) * (weight / total) for name, weight in parts)
-    return Voice(sum(others, start=first), voice_language(card, wanted))
+    return blend([_single(model, name) for name, _ in parts], [weight for _, weight in parts])
 
 
 def voice_language(card: Card, wanted: str | Path | None) -> str | None:
@@ -118,10 +103,18 @@ def _file_and_member(name: str) -> tuple[Path, str | None]:
     return parse_path(name), None
 
 
-def _single(card: Card, name: str) -> Tensor:
+def _single(model: Model, name: str) -> Voice:
+    card = model.card
     if name in card.voices:
-        return torch.tensor([card.voices[name]])
+        return Voice(torch.tensor([card.voices[name]]), post_filter=model.post_filters.get(name))
     path, member = _file_and_member(name)
+    if path.suffix.lower() in AUDIO_SUFFIXES:
+        raise LeanTTSError(
+            f"{name} is a recording, not a voice. To speak in its voice, with its speaker's "
+            f"consent, give --like {name}."
+        )
+    if path.suffix.lower() == SUFFIX and path.is_file():
+        return read_voice_file(path, model)
     if not path.is_file() and card.base.name == KOKORO.name and _KOKORO_NAME.fullmatch(name):
         try:
             with built_in(name) if name in downloadable_voices(card) else nullcontext():
@@ -135,7 +128,7 @@ def _single(card: Card, name: str) -> Tensor:
             f"Voice files are read as Kokoro's, but this model descends from {card.base.name}. "
             f"{_own_voices(card)}"
         )
-    return _read_kokoro_voice(path, member)
+    return Voice(_read_kokoro_voice(path, member), voice_language(card, name))
 
 
 def _read_kokoro_voice(path: Path, member: str | None) -> Tensor:

@@ -28,20 +28,23 @@ def import_(
 
 def export(
     model: Annotated[str, Argument(help=MODELS)],
-    out: Annotated[Path, Option("--out", "-o", help="The folder to create, or a .onnx file.")],
+    out: Annotated[
+        Path, Option("--out", "-o", help="The folder to create, or a .onnx or .voice file.")
+    ],
     kind: Annotated[
         str,
         Option(
             "--format",
             help="onnx: for onnxruntime and kokoro-onnx. kokoro: for the kokoro package. "
-            "styletts2: for yl4579/StyleTTS2.",
+            "styletts2: for yl4579/StyleTTS2. voice: one voice, for --voice.",
         ),
     ],
     like: Annotated[
         Path | None, Option(help="A recording whose voice to add, with its speaker's consent.")
     ] = None,
+    voice: Annotated[str | None, Option(help="A voice file or a blend to add.")] = None,
 ) -> None:
-    """Write a model in another project's format."""
+    """Write a model in another project's format, or save one voice."""
     from leantts.exporting.formats import write_export
 
-    print(write_export(model, out.expanduser(), kind, like))
+    print(write_export(model, out.expanduser(), kind, like, voice))

@@ -182,9 +182,10 @@ def phonemes(
     from leantts.text.markup import DEFAULT_VOICE
     from leantts.text.symbols import SymbolTable
 
-    card = open_model(model, ()).card
+    opened = open_model(model, ())
+    card = opened.card
     if voice is not None and voice not in downloadable_voices(card):
-        find_voice(card, voice)
+        find_voice(opened, voice)
 
     def language_of(tag: str | None) -> str | None:
         is_first = tag is None or (tag == DEFAULT_VOICE and tag not in card.voices)

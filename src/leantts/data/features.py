@@ -39,6 +39,12 @@ class Features:
             bandwidth=torch.tensor(SAMPLE_RATE / 2),
         )
 
+    def crop(self, start: int, frames: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The pitch, the energy and the waveform of so many frames from `start` on."""
+        curves = slice(2 * start, 2 * (start + frames))
+        wave = self.wave[FRAME * start : FRAME * (start + frames)]
+        return self.pitch[curves], self.energy[curves], wave
+
     def save(self, path: Path) -> None:
         write_tensors(path, {field.name: getattr(self, field.name) for field in fields(self)})
 

@@ -21,11 +21,10 @@ from leantts.data.ingest.transcription import (
     DEFAULT_WHISPER,
     language_code,
     load_whisper,
-    quiet_transformers,
 )
 from leantts.errors import LeanTTSError
 from leantts.evaluation.weights import INSTALL, SPEAKER_ENCODER
-from leantts.store.cache import download
+from leantts.store.cache import download, quiet_transformers
 
 PACKAGES = ("jiwer", "onnxruntime", "speechmos", "transformers", "webrtcvad")
 

@@ -11,6 +11,7 @@ from leantts.errors import LeanTTSError
 from leantts.models.styletts2.card import Card
 from leantts.models.styletts2.inference import InferenceCorrections
 from leantts.models.styletts2.model import BOUNDARY_TOKEN, StyleTTS2
+from leantts.models.styletts2.voice import Voice
 from leantts.runtime.rng import KeyedRNG
 from leantts.text.symbols import SymbolTable
 
@@ -48,7 +49,7 @@ def check_speech(
     speak: Speak,
     card: Card,
     network: StyleTTS2,
-    style: Tensor,
+    voice: Voice,
     corrections: InferenceCorrections,
     *,
     closing_boundary: bool,
@@ -57,12 +58,14 @@ def check_speech(
 
     Returns the spectrogram distance, as a phrase for the export's report.
     """
-    distances, floors = [], []
+    style, distances, floors = voice.style_for(1), [], []
     for tokens in sample_tokens(card):
         read = tokens if closing_boundary else tokens[:-1]
         speed = _safest_speed(network.predict_prosody(read, style).raw_durations)
         prosody = corrections.predict_prosody(network, read, style, speed)
-        ours, again = (network.decode(prosody, style, KeyedRNG((seed,))) for seed in (0, 1))
+        ours, again = (
+            network.decode(prosody, style, KeyedRNG((seed,)), voice.post_filter) for seed in (0, 1)
+        )
         length = len(ours) - corrections.cut
         theirs = speak(tokens, speed)
         if len(theirs) != length:

@@ -7,6 +7,7 @@ one of its operators, add a replacement to `operators.py`.
 
 import io
 import warnings
+from collections.abc import Sequence
 
 import onnx
 import torch
@@ -18,10 +19,13 @@ from leantts.exporting.operators import ExportableOperators
 from leantts.layers.snake import snake_convs_as
 from leantts.models.styletts2.inference import InferenceCorrections
 from leantts.models.styletts2.model import BOUNDARY_TOKEN, StyleTTS2
+from leantts.models.styletts2.voice import Voice
 from leantts.runtime.rng import KeyedRNG
 
 # The first with LayerNormalization.
 _OPSET = 17
+# Wide enough for a style that has been stored in 16 bits.
+_SAME_STYLE = 2e-3
 _OUTPUTS = (
     helper.make_tensor_value_info("waveform", TensorProto.FLOAT, [1, "samples"]),
     helper.make_tensor_value_info("duration", TensorProto.INT64, ["tokens"]),
@@ -32,7 +36,11 @@ class _KokoroInterface(nn.Module):
     """Token ids, a style and a speed to a waveform and each token's duration."""
 
     def __init__(
-        self, network: StyleTTS2, corrections: InferenceCorrections, closing_boundary: bool
+        self,
+        network: StyleTTS2,
+        corrections: InferenceCorrections,
+        closing_boundary: bool,
+        voices: Sequence[Voice],
     ) -> None:
         super().__init__()
         self.network, self.corrections, self.closing_boundary = (
@@ -40,13 +48,23 @@ class _KokoroInterface(nn.Module):
             corrections,
             closing_boundary,
         )
+        self.styles = [voice.style_for(1) for voice in voices if voice.post_filter is not None]
+        self.matrices = [voice.post_filter for voice in voices if voice.post_filter is not None]
+
+    def _post_filter(self, style: Tensor) -> Tensor | None:
+        """Kokoro's inputs name no voice, so the style chooses. An unknown one gets zeros."""
+        if not self.matrices:
+            return None
+        is_near = (torch.stack(self.styles) - style).abs().amax(1) < _SAME_STYLE
+        shares = is_near.float() / is_near.float().sum().clamp(min=1)
+        return (shares[:, None, None] * torch.stack(self.matrices)).sum(0)
 
     def forward(self, input_ids: Tensor, style: Tensor, speed: Tensor) -> tuple[Tensor, Tensor]:
         tokens = input_ids[0] if self.closing_boundary else input_ids[0, :-1]
         with snake_convs_as("plain", self.network), ExportableOperators():
             prosody = self.corrections.predict_prosody(self.network, tokens, style[0], speed)
             # The seed is not exported: the ONNX runtime draws the noise.
-            wave = self.network.decode(prosody, style[0], KeyedRNG((0,)))
+            wave = self.network.decode(prosody, style[0], KeyedRNG((0,)), self._post_filter(style))
         durations = prosody.durations
         return (
             wave[None, : -self.corrections.cut or None],
@@ -56,12 +74,16 @@ class _KokoroInterface(nn.Module):
 
 @torch.no_grad()
 def speech_graph(
-    network: StyleTTS2, corrections: InferenceCorrections, *, closing_boundary: bool
+    network: StyleTTS2,
+    corrections: InferenceCorrections,
+    *,
+    closing_boundary: bool,
+    voices: Sequence[Voice] = (),
 ) -> onnx.ModelProto:
     """The ONNX model that speaks as `network` does, for any number of tokens.
 
     Its `input_ids` have a boundary token at both ends. Unless `closing_boundary` is set, the last
-    is dropped and given a duration of 0.
+    is dropped and given a duration of 0. It holds the post-filters of `voices`.
     """
     example = {
         "input_ids": torch.full((1, 4), BOUNDARY_TOKEN),
@@ -73,7 +95,7 @@ def speech_graph(
     # length that was wrongly taken for one.
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            _KokoroInterface(network, corrections, closing_boundary).eval(),
+            _KokoroInterface(network, corrections, closing_boundary, voices).eval(),
             tuple(example.values()),
             file,  # type: ignore[arg-type]
             input_names=list(example),

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from leantts.catalog.resolve import open_model
 from leantts.errors import LeanTTSError
 from leantts.exporting.check import Speak, check_speech
 from leantts.exporting.styletts2 import require_lstms, save_torch_file
-from leantts.exporting.voices import fixed_styles, voice_pack
+from leantts.exporting.voices import fixed_voices, voice_pack
 from leantts.formats.keys import rename, translate
 from leantts.formats.styletts2.checkpoint import flatten_modules
 from leantts.formats.styletts2.keys import inference_rules
@@ -39,7 +40,9 @@ def vocabulary(card: Card) -> dict[str, int]:
     return {symbol: index for index, symbol in enumerate(card.symbols) if symbol and index}
 
 
-def export_kokoro(name: str | Path, out: Path, like: Path | None = None) -> str:
+def export_kokoro(
+    name: str | Path, out: Path, like: Path | None = None, voice: str | Path | None = None
+) -> str:
     """Export the model `name` into the new folder `out`. Returns a report for the user."""
     require_unused(out)
     model = open_model(name, STYLE_MODULES)
@@ -48,23 +51,29 @@ def export_kokoro(name: str | Path, out: Path, like: Path | None = None) -> str:
     require_lstms(card, name, "kokoro")
     require_speech(card)
     _require_kokoros_sizes(card, name)
-    styles = fixed_styles(model, like)
-    default = next(iter(styles))
+    voices = fixed_voices(model, like, voice)
+    default = next(iter(voices))
     with atomic_folder(out) as draft:
         save_torch_file(_modules(model.network), draft / _WEIGHTS)
         config = json.dumps(_config(card), ensure_ascii=False, indent=1)
         (draft / _CONFIG).write_text(config + "\n", encoding="utf-8")
         (draft / "voices").mkdir()
-        for voice, style in styles.items():
-            save_torch_file(voice_pack(style), draft / "voices" / f"{voice}.pt")
+        for title, each in voices.items():
+            save_torch_file(voice_pack(each), draft / "voices" / f"{title}.pt")
         reader, speak = _open(draft, default, card)
         finding = check_speech(
             speak,
             card,
             model.network,
-            styles[default],
+            replace(voices[default], post_filter=None),
             InferenceCorrections(),
             closing_boundary=True,
+        )
+    if filtered := [title for title, each in voices.items() if each.post_filter is not None]:
+        logger.warning(
+            "Kokoro's files cannot hold a post-filter, so these voices keep their pitch and pace "
+            "but lose some of their speaker's timbre: %s. --format onnx keeps all of it.",
+            ", ".join(filtered),
         )
     if card.text.alphabet != "misaki":
         logger.warning(
@@ -72,7 +81,7 @@ def export_kokoro(name: str | Path, out: Path, like: Path | None = None) -> str:
             "text. Give it phonemes of your own, with KPipeline.generate_from_tokens."
         )
     return (
-        f"Wrote {out}, with the voices: {', '.join(styles)}.\n"
+        f"Wrote {out}, with the voices: {', '.join(voices)}.\n"
         f"Read back by {reader}, its speech is {finding}."
     )
 

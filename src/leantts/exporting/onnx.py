@@ -16,14 +16,17 @@ from leantts.errors import LeanTTSError
 from leantts.exporting.check import Speak, check_speech
 from leantts.exporting.graph import speech_graph
 from leantts.exporting.kokoro import vocabulary
-from leantts.exporting.voices import fixed_styles, voice_pack
+from leantts.exporting.voices import fixed_voices, voice_pack
 from leantts.models.styletts2.card import Model
 from leantts.models.styletts2.support import STYLE_MODULES
+from leantts.models.styletts2.voice import Voice
 from leantts.store.atomic import atomic_file, atomic_folder
 from leantts.synthesis.speaker import corrections_for, require_speech
 
 
-def export_onnx(name: str | Path, out: Path, like: Path | None = None) -> str:
+def export_onnx(
+    name: str | Path, out: Path, like: Path | None = None, voice: str | Path | None = None
+) -> str:
     """Export the model `name`. Returns a report for the user.
 
     `out` is a new folder, or a new `.onnx` file beside which the voices are written.
@@ -40,39 +43,39 @@ def export_onnx(name: str | Path, out: Path, like: Path | None = None) -> str:
     model = open_model(name, STYLE_MODULES)
     warn_of_lost_map(model)
     require_speech(model.card)
-    styles = fixed_styles(model, like)
+    offered = fixed_voices(model, like, voice)
     if is_file:
         with atomic_file(graph) as graph_draft, atomic_file(voices) as voices_draft:
-            finding = _write(model, styles, graph_draft, voices_draft)
+            finding = _write(model, offered, graph_draft, voices_draft)
     else:
         with atomic_folder(out) as draft:
-            finding = _write(model, styles, draft / graph.name, draft / voices.name)
+            finding = _write(model, offered, draft / graph.name, draft / voices.name)
     return (
-        f"Wrote {graph} and {voices}, with the voices: {', '.join(styles)}.\n"
+        f"Wrote {graph} and {voices}, with the voices: {', '.join(offered)}.\n"
         f"In onnxruntime its speech is {finding}."
     )
 
 
-def _write(model: Model, styles: dict[str, Tensor], graph: Path, voices: Path) -> str:
+def _write(model: Model, offered: dict[str, Voice], graph: Path, voices: Path) -> str:
     """Write the files `graph` and `voices`, and return what `check_speech` finds of them."""
     card, network = model.card, model.network
     corrections, closing = corrections_for(card), card.current_habits() is None
     config = {"vocab": vocabulary(card), "base": card.base.model_dump(), **card.text.model_dump()}
     # kokoro-onnx looks for the symbols under this key.
     metadata = {"kokoro_config": json.dumps(config, ensure_ascii=False)}
-    proto = speech_graph(network, corrections, closing_boundary=closing)
+    proto = speech_graph(network, corrections, closing_boundary=closing, voices=[*offered.values()])
     helper.set_model_props(proto, metadata)
     graph.write_bytes(proto.SerializeToString())
     del proto  # onnxruntime is about to load its own copy of the weights.
     # np.savez would take a voice called "file" for its own argument.
     with ZipFile(voices, "w", ZIP_DEFLATED) as archive:
-        for voice, style in styles.items():
-            with archive.open(f"{voice}.npy", "w") as member:
-                np.save(member, voice_pack(style).numpy())
-    default = next(iter(styles))
+        for name, voice in offered.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, voice_pack(voice).numpy())
+    default = next(iter(offered))
     speak = _open(graph, voices, default)
     return check_speech(
-        speak, card, network, styles[default], corrections, closing_boundary=closing
+        speak, card, network, offered[default], corrections, closing_boundary=closing
     )
 
 

@@ -42,7 +42,7 @@ from leantts.runtime.distributed import (
     launched_world_size,
     local_rank,
 )
-from leantts.runtime.memory import peak_bytes, within_budget
+from leantts.runtime.memory import peak_bytes, release_unused, within_budget
 from leantts.runtime.precision import DTYPES, choose_precision
 from leantts.runtime.spawning import run_rank
 from leantts.training.engine import Setup, dry_run
@@ -58,6 +58,8 @@ logger = logging.getLogger("leantts")
 
 # Of the time that is left. Aligning more would add clips that the run has no time to visit.
 _FEATURES_SHARE = 0.1
+# Of `minutes`, the most that is kept for `Recipe.finish`, and of that, what its saving leaves.
+_FINISHING_SHARE, _BEFORE_SAVING = 0.1, 0.85
 _PLAN_FILE = "plan.json"
 # Kept back from `minutes`: the interpreter's start and exit, and a slow last save.
 _CLOSING_SECONDS = 5.0
@@ -101,9 +103,10 @@ class Worker:
         target = Target(setup.device.type, dist.world_size, setup.optimizer_bits, setup.precision)
         planner = RecipePlanner(recipe, target, speeds_of(setup.device, options.budget))
 
-        steps, deadline = options.steps, None
+        steps, deadline, finishing = options.steps, None, math.inf
         if options.minutes is not None:
-            deadline = 60 * options.minutes * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS
+            finishing = min(recipe.finishing_seconds(), _FINISHING_SHARE * 60 * options.minutes)
+            deadline = 60 * options.minutes * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS - finishing
         elif steps is None:
             steps = max(recipe.default_steps(), len(planner.phases))
         schedule = Schedule([phase.share for phase in planner.phases], steps, deadline)
@@ -113,7 +116,7 @@ class Worker:
 
         if (resume := resume_point(run, self._earlier, dist)) is not None:
             done, self._earlier_seconds = resume[1].finished, resume[1].seconds
-            if done is not None and not length.exceeds(done):
+            if done is not None and not length.exceeds(done) and not run.unfinished.exists():
                 logger.warning(
                     "There is already a run at %s, and it is finished, so nothing was changed. "
                     "More --steps or --minutes would continue it.",
@@ -148,8 +151,21 @@ class Worker:
             host_budget = budget if setup.device.type == "cpu" else math.inf
             with self._reporter.watching(host_budget) if dist.is_rank0 else nullcontext():
                 trainer = Trainer(manager, schedule, setup, self._clock)
+                manager.write(run.unfinished.touch)
                 trainer.train(phases, plans, length, costs, resume)
+                manager.write(lambda: self._finish(recipe, corpus, trainer.state.steps, finishing))
+                manager.summarize(trainer.state)
         self._warn_of_overruns()
+
+    def _finish(self, recipe: Recipe, corpus: Corpus, steps: int, seconds: float) -> None:
+        release_unused()
+        recipe.model.to(self._setup.device)
+        if recipe.finish(
+            self._run.best, corpus, steps, time.monotonic() + _BEFORE_SAVING * seconds
+        ):
+            self._reporter.note_new_model()
+        self._run.unfinished.unlink()
+        logger.info("%s", self._run.what_to_delete())
 
     def _build_recipe(self, reader: SourceReader) -> Recipe:
         """Rank 0 reads for as long as --minutes allows, and the others then read the same clips."""

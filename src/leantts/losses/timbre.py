@@ -9,26 +9,20 @@ each band is how loud, and how steeply it differs from its neighbours in frequen
 import torch
 from torch import Tensor
 
-from leantts.audio.mel import SAMPLE_RATE, band_corners, log_mel
-from leantts.runtime.device import to_device
+from leantts.audio.cepstra import cosine_basis
+from leantts.audio.mel import SAMPLE_RATE, bands_within, log_mel
 
 _TOP_HZ = SAMPLE_RATE / 2
 _FFT, _HOP, _WINDOW = 1024, 240, 960
 _ENVELOPE_BANDS = 40
 _DETAIL_BANDS = 80
-# Resampling filters start to cut a little below half the rate.
-_USABLE_BANDWIDTH = 0.95
+_CEPSTRA = 40
+# In speech, the cepstrum of order k has a deviation of about 5 * (k + 2) ** -0.85.
+_DEVIATION, _ROLL_OFF = 5, 0.85
 
 
 def _mels(generated: Tensor, real: Tensor, bands: int) -> tuple[Tensor, ...]:
     return tuple(log_mel(wave, _FFT, _HOP, _WINDOW, bands, _TOP_HZ) for wave in (generated, real))
-
-
-def _band_mask(bands: int, bandwidth: Tensor) -> Tensor:
-    """Which bands each recording holds, shape (batch, bands)."""
-    tops = torch.from_numpy(band_corners(bands, _TOP_HZ)[2:]).to(bandwidth.dtype)
-    tops = to_device(tops, bandwidth.device)
-    return (tops <= _USABLE_BANDWIDTH * bandwidth[:, None]) | (bandwidth[:, None] >= _TOP_HZ)
 
 
 def _distance(generated: Tensor, real: Tensor, band_mask: Tensor) -> Tensor:
@@ -48,9 +42,11 @@ def timbre_losses(generated: Tensor, real: Tensor, bandwidth: Tensor) -> dict[st
     """
     coarse = _mels(generated, real, _ENVELOPE_BANDS)
     generated_mel, real_mel = _mels(generated, real, _DETAIL_BANDS)
-    band_mask = _band_mask(_DETAIL_BANDS, bandwidth)
+    band_mask = bands_within(_DETAIL_BANDS, _TOP_HZ, bandwidth)
     return {
-        "envelope": _distance(coarse[0], coarse[1], _band_mask(_ENVELOPE_BANDS, bandwidth)),
+        "envelope": _distance(
+            coarse[0], coarse[1], bands_within(_ENVELOPE_BANDS, _TOP_HZ, bandwidth)
+        ),
         "levels": _distribution_distance(generated_mel, real_mel, band_mask),
         "contrast": _distribution_distance(
             generated_mel.diff(dim=1), real_mel.diff(dim=1), band_mask[:, 1:]
@@ -59,3 +55,20 @@ def timbre_losses(generated: Tensor, real: Tensor, bandwidth: Tensor) -> dict[st
             generated_mel.diff(dim=2), real_mel.diff(dim=2), band_mask
         ),
     }
+
+
+def cepstral_loss(generated: Tensor, real: Tensor, bandwidth: float) -> Tensor:
+    """The distance of two waveforms' cepstra in units of their usual deviation, as a scalar.
+
+    That weights the formants above the tilt. Quiet frames count less, and a steady difference not
+    at all, since a post-filter removes it.
+    """
+    bands = int(bands_within(_DETAIL_BANDS, _TOP_HZ, torch.tensor([bandwidth])).sum())
+    ours, theirs = (mel[:bands, :-1].T for mel in _mels(generated, real, _DETAIL_BANDS))
+    basis = torch.from_numpy(cosine_basis(bands, range(min(bands, _CEPSTRA))))
+    deviations = _DEVIATION * (torch.arange(basis.shape[1]) + 2) ** -_ROLL_OFF
+    difference = (ours - theirs) @ (basis / basis.norm(dim=0) / deviations).to(ours)
+    loudness = real.unfold(0, _HOP, _HOP).norm(dim=1) + 1e-6
+    weights = (loudness / loudness.mean()).clamp(max=1).sqrt()
+    weights = weights / weights.sum()
+    return weights @ (difference - weights @ difference).abs().mean(1)

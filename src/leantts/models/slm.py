@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from leantts.audio.waveform import to_16khz
 from leantts.audio.whisper_mel import whisper_mel
 from leantts.errors import LeanTTSError
-from leantts.store.cache import download_folder
+from leantts.store.cache import download_folder, quiet_transformers
 
 DEFAULT_SLM = "microsoft/wavlm-base-plus"
 MULTILINGUAL_SLM = "openai/whisper-small"
@@ -134,7 +134,6 @@ def load_slm(name: str) -> SpeechLanguageModel:
     """Load a wav2vec2-style model, or what is used of a Whisper, from a folder or a hub id."""
     from transformers import AutoConfig, AutoModel
     from transformers.models.whisper.modeling_whisper import WhisperEncoder
-    from transformers.utils import logging as transformers_logging
 
     folder = Path(name).expanduser()
     if not folder.is_dir():
@@ -145,25 +144,21 @@ def load_slm(name: str) -> SpeechLanguageModel:
                 folder = download_folder(name, ["config.json", "pytorch_model.bin"])
         except LeanTTSError as error:
             raise LeanTTSError(f"{error} {_CHOICES}") from error
-    verbosity = transformers_logging.get_verbosity()
-    # Its report on a recogniser's unused head would only alarm; what is missing is checked below.
-    transformers_logging.set_verbosity_error()
-    transformers_logging.disable_progress_bar()
     try:
-        options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True}
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if is_whisper := config.model_type == "whisper":
-            # The upper layers' and the decoder's weights match no key, and so are not read.
-            config.encoder_layers = max(1, config.encoder_layers // 2)
-            loaded: Any = WhisperEncoder.from_pretrained(
-                folder, config=config, key_mapping={r"^(model\.)?encoder\.": ""}, **options
-            )
-        else:
-            loaded = AutoModel.from_pretrained(folder, trust_remote_code=False, **options)
+        # Its report on a recogniser's unused head would only alarm. Missing weights are checked.
+        with quiet_transformers():
+            options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True}
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            if is_whisper := config.model_type == "whisper":
+                # The upper layers' and the decoder's weights match no key, and so are not read.
+                config.encoder_layers = max(1, config.encoder_layers // 2)
+                loaded: Any = WhisperEncoder.from_pretrained(
+                    folder, config=config, key_mapping={r"^(model\.)?encoder\.": ""}, **options
+                )
+            else:
+                loaded = AutoModel.from_pretrained(folder, trust_remote_code=False, **options)
     except (OSError, ValueError, SafetensorError) as error:
         raise LeanTTSError(f"Cannot load {name} as an SLM: {error}") from error
-    finally:
-        transformers_logging.set_verbosity(verbosity)
     encoder, report = loaded
     reads_waveforms = encoder.main_input_name == "input_values"
     if not (is_whisper or (reads_waveforms and hasattr(encoder, "feature_extractor"))):

@@ -117,6 +117,14 @@ class Recipe(ABC, Generic[ModelT, ConfigT]):
     def record_corpus(self, corpus: Corpus) -> None:
         """Write on the model's card what it is about to be trained on. By default, nothing."""
 
+    def finishing_seconds(self) -> float:
+        """The most time that `finish` has a use for."""
+        return 0.0
+
+    def finish(self, folder: Path, corpus: Corpus, steps: int, until: float) -> bool:
+        """Complete the best model, in `folder`, by `until`. Returns whether that changed it."""
+        return False
+
     @staticmethod
     def report_samples(folder: Path, inputs: SampleInputs) -> tuple[list[Sample], str]:
         """Audio or pictures of the model saved in `folder` for the report, and their caption."""

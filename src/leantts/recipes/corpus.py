@@ -12,7 +12,7 @@ from pathlib import Path
 
 from leantts.data.dataset import Clip
 from leantts.data.sampler import interleave_speakers
-from leantts.errors import LeanTTSError
+from leantts.errors import LeanTTSError, MismatchError
 from leantts.progress import progress_bar, track
 
 logger = logging.getLogger(__name__)
@@ -20,10 +20,6 @@ logger = logging.getLogger(__name__)
 _ONE_HELD_OUT_IN = 8
 # Validation is paid for with training time, so only a large corpus gets more than a few clips.
 _FEW_HELD_OUT, _MOST_HELD_OUT = 4, 100
-
-
-class MismatchError(LeanTTSError):
-    """A recording and its transcript cannot be trained on together."""
 
 
 class FeatureCache(ABC):

@@ -17,13 +17,13 @@ from leantts.audio.slaney import MelSettings, slaney_mel
 from leantts.config import Settings, override
 from leantts.data.dataset import Clip, Dataset
 from leantts.data.sampler import speakers_of
-from leantts.errors import LeanTTSError
+from leantts.errors import LeanTTSError, MismatchError
 from leantts.losses.tacotron2 import frame_loss, guided_attention_loss, stop_loss
 from leantts.models.tacotron2.card import TacotronCard, TacotronModel, TacotronText
 from leantts.models.tacotron2.model import Tacotron2
 from leantts.models.tacotron2.sizes import NAMED_SIZES, TacotronSizes
 from leantts.recipes.base import RecipeOptions, SampleKey
-from leantts.recipes.corpus import Corpus, Example, FeatureCache, MismatchError
+from leantts.recipes.corpus import Corpus, Example, FeatureCache
 from leantts.recipes.pronunciations import with_pronunciations
 from leantts.recipes.single_network import (
     NO_BASE,

@@ -60,7 +60,7 @@ class Reporter:
         self._notes = Notes()
         self._inputs: SampleInputs | None = None
         self._last_step: int | None = None
-        self._budget = math.inf
+        self._budget, self._model_is_new = math.inf, False
         self._spent = self._longest = self._due = 0.0
 
     def begin(
@@ -142,22 +142,27 @@ class Reporter:
             write_document(path, Snapshot(step=step, phase=phase, samples=samples, note=note))
         self._write()
 
+    def note_new_model(self) -> None:
+        """`model/` has changed since its step's samples were made."""
+        self._model_is_new = True
+
     def _end(self, status: str, failure: str | None) -> None:
         self._notes = self._notes.model_copy(update={"status": status, "failure": failure})
         try:
             if status == "Finished":
-                self._add_missing_samples("model", self._notes.best_step)
+                self._add_missing_samples("model", self._notes.best_step, self._model_is_new)
                 self._add_missing_samples("last", self._last_step)
             self._write()
         except OSError as error:  # It must not hide how the run itself ended.
             logger.warning("The report could not be brought up to date: %s.", error.strerror)
 
-    def _add_missing_samples(self, folder: str, step: int | None) -> None:
-        """Make the samples of `folder` at the end, if its `step` had no time for them."""
+    def _add_missing_samples(self, folder: str, step: int | None, again: bool = False) -> None:
+        """Make the samples of `folder` at the end, if its `step` has none, or `again`."""
         path = records.snapshot_file(self._run, step or 0)
-        if step and (snapshot := read_if_whole(path, Snapshot)) and not snapshot.samples:
+        if step and (snapshot := read_if_whole(path, Snapshot)) and (again or not snapshot.samples):
             samples, note = self._samples(folder, at_any_share=True)
-            write_document(path, snapshot.model_copy(update={"samples": samples, "note": note}))
+            if samples or not snapshot.samples:
+                write_document(path, snapshot.model_copy(update={"samples": samples, "note": note}))
 
     def _write(self) -> None:
         write_document(records.notes_file(self._run), self._notes)

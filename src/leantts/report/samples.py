@@ -102,7 +102,8 @@ def _spoken(model: Model, inputs: SampleInputs, text: str, in_ipa: bool) -> Samp
     _require_finite(style)
     prosody = corrections_for(card).predict_prosody(network, tokens, style)
     alignment = F.one_hot(torch.repeat_interleave(prosody.durations)).T
-    return _rendered(model, text, prosody, style, alignment, inputs.most_seconds)
+    post_filter = voice.post_filter if voice else None
+    return _rendered(model, text, prosody, style, alignment, inputs.most_seconds, post_filter)
 
 
 def _rebuilt(model: Model, inputs: SampleInputs, features: Features) -> Sample:
@@ -130,6 +131,7 @@ def _rendered(
     style: Tensor,
     alignment: Tensor,
     seconds: float,
+    post_filter: Tensor | None = None,
 ) -> Sample:
     frames = int(seconds * SAMPLE_RATE / FRAME)
     opening = replace(
@@ -138,7 +140,7 @@ def _rendered(
         pitch=prosody.pitch[..., : 2 * frames],
         energy=prosody.energy[..., : 2 * frames],
     )
-    wave = model.network.decode(opening, style, _RNG)
+    wave = model.network.decode(opening, style, _RNG, post_filter)
     _require_finite(wave)
     wave = wave[: len(wave) - corrections_for(model.card).cut]
     return sample_of(text, wave.numpy(), SAMPLE_RATE, alignment[:, :frames])

@@ -115,6 +115,22 @@ def built_in(name: str) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hold back transformers' bars, and its advice on settings that the user cannot reach."""
+    from transformers.utils import logging as theirs
+
+    verbosity, bars = theirs.get_verbosity(), theirs.is_progress_bar_enabled()
+    theirs.set_verbosity_error()
+    theirs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        theirs.set_verbosity(verbosity)
+        if bars:
+            theirs.enable_progress_bar()
+
+
 def _http_status(error: BaseException | None) -> int | None:
     from huggingface_hub.errors import HfHubHTTPError
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from leantts.errors import LeanTTSError
 from leantts.store.atomic import atomic_file
 
 S = TypeVar("S", bound=Settings)
+_CARD_KEY = "leantts"
 
 
 class NewerFormatError(LeanTTSError):
@@ -35,9 +36,14 @@ def write_document(path: Path, document: Settings) -> None:
 def read_document(path: Path, kind: type[S]) -> S:
     """Read a document whose class has a `version` field with the newest version as default."""
     try:
-        content = json.loads(path.read_bytes())
+        return _parse(path.read_bytes(), kind, path)
     except OSError as error:
         raise LeanTTSError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _parse(text: bytes | str, kind: type[S], path: Path) -> S:
+    try:
+        content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise LeanTTSError(f"{path} is damaged: it is not JSON ({error}).") from error
     version = content.get("version") if isinstance(content, dict) else None
@@ -51,13 +57,16 @@ def read_document(path: Path, kind: type[S]) -> S:
         raise LeanTTSError(f"{path} is damaged. {describe(error)}.") from error
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], card: Settings | None = None) -> None:
+    """Write a safetensors file, with the document `card` in its metadata."""
+    metadata = card and {_CARD_KEY: card.model_dump_json(exclude_none=True)}
     with atomic_file(path) as draft:
         # safetensors makes its files private, whatever the umask says.
         draft.touch()
         mode = draft.stat().st_mode
         try:
-            save_file({key: t.detach().cpu().contiguous() for key, t in tensors.items()}, draft)
+            on_host = {key: t.detach().cpu().contiguous() for key, t in tensors.items()}
+            save_file(on_host, draft, metadata or None)
         except SafetensorError as error:
             # It gives the system's error as text alone, in words that vary by release.
             if code := re.search(r"(?:os error|Os \{ code:) (\d+)", str(error)):
@@ -77,3 +86,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except (OSError, SafetensorError) as error:
         raise LeanTTSError(f"{path} is missing or damaged: {error}.") from error
+
+
+def read_described_tensors(path: Path, kind: type[S]) -> tuple[S, dict[str, Tensor]]:
+    """The card and the tensors that `write_tensors` was given. The file is not kept mapped."""
+    tensors = {key: tensor.clone() for key, tensor in read_tensors(path).items()}
+    with safe_open(path, "pt") as file:
+        return _parse((file.metadata() or {}).get(_CARD_KEY, "{}"), kind, path), tensors

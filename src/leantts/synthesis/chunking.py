@@ -12,6 +12,7 @@ from leantts.audio.mel import FRAME, PAUSE_DEPTH, SAMPLE_RATE, frame_energy, mod
 from leantts.audio.waveform import fade_ends
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.model import Prosody, StyleTTS2
+from leantts.models.styletts2.post_filter import apply_post_filter
 from leantts.runtime.rng import KeyedRNG
 
 # In aligner frames of 25 ms. The closure of a stop consonant is shorter.
@@ -96,6 +97,7 @@ class ChunkDecoder:
 
     network: StyleTTS2
     trim: int
+    post_filter: Tensor | None = None
 
     @torch.no_grad()
     def chunks(
@@ -110,7 +112,7 @@ class ChunkDecoder:
             cut = None if start or word_starts is None else opening_cut(part, word_starts)
             end = start + part.text.shape[-1]
             if cut is None:
-                yield self._finish(self.network.decode(part, style, rng)), end
+                yield self._finish(self.network.decode(part, style, rng, self.post_filter)), end
             else:
                 yield from zip(self._in_two(part, style, rng, cut), (cut, end), strict=True)
             start = end
@@ -126,7 +128,9 @@ class ChunkDecoder:
         def vocode(start: int, end: int) -> tuple[Tensor, Tensor]:
             """The waveform, and the logarithm of its power over the power that was predicted."""
             source = decoder.vocoder.analyse(excitation[:, FRAME * start : FRAME * end])
-            wave = decoder.vocoder(features[..., 2 * start : 2 * end], source, acoustic)[0]
+            part = features[..., 2 * start : 2 * end]
+            wave = decoder.vocoder(part, source, acoustic)
+            wave = apply_post_filter(wave, part, self.post_filter)[0]
             energy = frame_energy(model_mel(wave)[:, :-1])
             return wave, energy.logsumexp(0) - prosody.energy[0, 2 * start : 2 * end].logsumexp(0)
 

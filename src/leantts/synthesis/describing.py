@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from leantts.catalog.folder import built_in_map
-from leantts.catalog.voices import Voice
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.description_map import MOST_LEVEL, DescriptionMap
+from leantts.models.styletts2.voice import Voice
 from leantts.synthesis.delivery import Delivery
 from leantts.text.tagging import tag_tokens
 

@@ -8,9 +8,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from leantts.config import parse_path
-from leantts.data.ingest.transcription import quiet_transformers
 from leantts.errors import LeanTTSError
-from leantts.store.cache import download_folder
+from leantts.store.cache import download_folder, quiet_transformers
 
 _FILES = ("config.json", "model.safetensors", "tokenizer*.json")
 _BATCH = 16

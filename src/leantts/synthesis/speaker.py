@@ -1,18 +1,17 @@
 """StyleTTS 2 inference: from text to audio, a sentence at a time."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from leantts.catalog.voices import Voice
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.card import Card, Model
 from leantts.models.styletts2.inference import InferenceCorrections, with_boundary
 from leantts.models.styletts2.model import BOUNDARY_TOKEN, Prosody
+from leantts.models.styletts2.voice import Voice, blend
 from leantts.runtime.rng import KeyedRNG, seed_of
 from leantts.synthesis.chunking import ChunkDecoder
 from leantts.synthesis.describing import Described, Describer
@@ -69,11 +68,10 @@ class Speaker:
         self._network = optimize_for_inference(model.network, device)
         self._device = device
         self._symbols = SymbolTable(model.card.symbols)
-        self._styles = StyleSelector(replace(model, network=self._network), device)
+        self._styles = StyleSelector(model, device)
         self._describer = Describer(model.descriptions)
         self._habits = model.card.current_habits()
         self._corrections = corrections_for(model.card)
-        self._decoder = ChunkDecoder(self._network, self._corrections.cut)
 
     @property
     def voices(self) -> tuple[str, ...]:
@@ -103,10 +101,12 @@ class Speaker:
         a file of words, each with /phonemes/ or a respelling. Without `language`, each voice reads
         in its own.
 
-        `like` is a recording whose voice to speak in. A model with style diffusion samples a
-        style for each sentence in `diffusion_steps` (5) steps, following the text as strongly
-        as `guidance` (1) says. The sample then makes up `alpha` (0.3) of the timbre and `beta`
-        (0.7) of the prosody, and the voice the rest.
+        `like` is a recording whose voice to speak in, with its speaker's consent. On Kokoro, its
+        first use takes up to a minute.
+
+        A model with style diffusion samples a style for each sentence in `diffusion_steps` (5)
+        steps, following the text as strongly as `guidance` (1) says. The sample then makes up
+        `alpha` (0.3) of the timbre and `beta` (0.7) of the prosody, and the voice the rest.
 
         `describe` gives the delivery in words, such as "a deep, slow voice".
         """
@@ -214,6 +214,8 @@ class Speaker:
         index, rate, delivery = 0, self._card.audio.sample_rate, described.delivery
         for sentence, pieces in zip(tokenized.script.sentences, tokenized.pieces, strict=True):
             voice, offset = voices[sentence.voice], 0
+            post_filter = voice.post_filter if voice else None
+            decoder = ChunkDecoder(self._network, self._corrections.cut, post_filter)
             spoken = " ".join(map(tokenizer.spell, pieces))
             spans = locate_words(sentence, spoken, tokenizer.alone)
             for ids in pieces:
@@ -227,7 +229,7 @@ class Speaker:
                 times, start = self._symbol_times(prosody, len(ids)), 0.0
                 firsts = (span.first for span in spans if span.first < len(ids))
                 cuts = None if index else [round(times[at] / _FRAME_SECONDS) for at in firsts]
-                for samples, frames in self._decoder.chunks(prosody, style, rng, cuts):
+                for samples, frames in decoder.chunks(prosody, style, rng, cuts):
                     end = min(frames * _FRAME_SECONDS, start + len(samples) / rate)
                     text, words = time_chunk(sentence.text, spans, offset, times, start, end)
                     chunk = Speech(delivery.amplify(samples), rate, text=text, words=words)
@@ -282,10 +284,5 @@ def blend_voices(speaker: Speaker, weights: Mapping[VoiceChoice, float]) -> Voic
 
     Only the voices are cached, since blends are without number.
     """
-    total, shares, languages = sum(weights.values()), [], dict[float, str | None]()
-    for choice, weight in weights.items():
-        voice = speaker._voice(*choice)
-        assert voice is not None
-        shares.append(voice.styles.cpu() * (weight / total))
-        languages.setdefault(weight, voice.language)
-    return Voice(sum(shares[1:], start=shares[0]), languages[max(languages)])
+    voices = [voice for choice in weights if (voice := speaker._voice(*choice))]
+    return blend(voices, list(weights.values()))

@@ -1,22 +1,23 @@
-"""Chooses each sentence's style vector: stored, encoded from a recording, sampled, or a mix."""
+"""Chooses each sentence's style vector: stored, from a recording, sampled, or a mix."""
 
 import logging
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, ValidationError
 from torch import Tensor
 
-from leantts.audio.io import AudioError, read_audio, resample
-from leantts.audio.mel import HOP, SAMPLE_RATE, model_mel
-from leantts.catalog.voices import Voice, find_voice
+from leantts.adaptation.cloning import clone_voice
+from leantts.adaptation.reference import read_reference
+from leantts.audio.mel import HOP, model_mel
+from leantts.catalog.voices import find_voice
 from leantts.config import Settings, describe
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.card import Card, Model
 from leantts.models.styletts2.inference import blend_with_previous, mix_styles, sample_style
 from leantts.models.styletts2.style_encoder import MIN_STYLE_FRAMES
+from leantts.models.styletts2.voice import Voice
 from leantts.runtime.rng import KeyedRNG
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class StyleSelector:
     """Gives a model's style vectors: from its voices, its style encoders or its diffusion."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        self._card, self._network, self._device = model.card, model.network, device
+        self._model, self._card, self._device = model, model.card, device
         self._support = model.support
         if self._support is not None:
             self._support.to(device).eval().requires_grad_(False)
@@ -65,23 +66,21 @@ class StyleSelector:
 
     @torch.no_grad()
     def voice(self, name: str | Path | None, like: str | Path | None) -> Voice | None:
-        """The reference voice: the one called `name`, or the one encoded from the recording `like`.
+        """The reference voice: the one called `name`, or that of the recording `like`.
 
+        A model's style encoders encode it. A model without any clones it.
         None for a single-speaker model that has no stored voice and samples its styles.
         """
         if like is None:
             if name is None and not self._card.voices and not needs_reference(self._card):
                 return None
-            return find_voice(self._card, name)
+            return find_voice(self._model, name)
         if name is not None:
             raise LeanTTSError("Give either --voice or --like, not both.")
         if self._support is None or not self._card.has_trained(
             "style_encoder", "predictor_encoder"
         ):
-            raise LeanTTSError(
-                "This model has no style encoders, so it cannot take a voice from one recording. "
-                "Fine-tune it on the voice: leantts finetune RECORDINGS -o RUN --recipe voice."
-            )
+            return clone_voice(self._model, Path(like).expanduser())
         return Voice(self._support.style_of(reference_mel(like)[None].to(self._device)))
 
     @torch.no_grad()
@@ -107,7 +106,7 @@ class StyleSelector:
         assert self._card.support is not None
         shape = (sampling.diffusion_steps, 2 * self._card.architecture.style)
         sampled = sample_style(
-            self._network,
+            self._model.network,
             self._support.diffusion,
             tokens,
             rng.fold_in("style").normal(shape, self._device)[0],
@@ -121,25 +120,9 @@ class StyleSelector:
         return mix_styles(sampled, reference, sampling.alpha, sampling.beta)
 
 
-# The original's notebooks trim a reference with these three.
-_WINDOW, _STRIDE, _RANGE_DB = 2048, 512, 30
-_SILENT_RMS = 1e-4
-# A style is a mean over time, so more adds memory and little else.
-_USED_SECONDS = 30
-_LONGEST_FILE_SECONDS = 3600
-
-
 def reference_mel(path: str | Path) -> Tensor:
     """The mel, (bands, frames), of a recording without the silence at its ends."""
-    path = Path(path).expanduser()
-    samples, rate = read_audio(path, max_seconds=_LONGEST_FILE_SECONDS)
-    samples = resample(samples, rate, SAMPLE_RATE)
-    squares = np.pad(np.square(samples), _WINDOW // 2)
-    power = sliding_window_view(squares, _WINDOW)[::_STRIDE].mean(axis=1)
-    if power.max() < _SILENT_RMS**2:
-        raise AudioError(path, "is silent. Give a recording of a few seconds of speech")
-    loud = np.flatnonzero(power > power.max() * 10 ** (-_RANGE_DB / 10))
-    speech = samples[loud[0] * _STRIDE : (loud[-1] + 1) * _STRIDE][: _USED_SECONDS * SAMPLE_RATE]
+    speech = read_reference(Path(path).expanduser())
     # A short clip is repeated, since added silence would become part of its style.
     speech = np.resize(speech, max(len(speech), MIN_STYLE_FRAMES * HOP))
     return model_mel(torch.from_numpy(speech))

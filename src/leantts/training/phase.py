@@ -172,6 +172,10 @@ class Phase(ABC, Generic[SampleT]):
     def validation_sample(self, index: int) -> SampleT:
         """One of them, the same at every call."""
 
+    def patience(self) -> int | None:
+        """After so many steps with no gain in validation, the phase ends early. None for never."""
+        return None
+
     def begin(self) -> None:
         """Called before the first step of a real run, and before a checkpoint is restored."""
 

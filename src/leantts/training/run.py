@@ -28,6 +28,8 @@ class Run:
         self.folder = folder
         self.best = folder / "model"
         self.last = folder / "last"
+        # It is there until `model/` is complete, which is later than the last checkpoint.
+        self.unfinished = folder / ".unfinished"
         self.checkpoints = CheckpointStore(folder / "checkpoints")
         self._metrics, self._summary = folder / "metrics.jsonl", folder / "summary.json"
         self._lock = FileLock(folder / _LOCK_FILE, blocking=False, thread_local=False)

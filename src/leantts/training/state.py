@@ -55,6 +55,30 @@ class DivergenceMonitor(BaseModel):
             self.lowest_mean = self.mean if lowest is None else min(lowest, self.mean)
 
 
+# A smaller share of the validation loss is no gain.
+_LEAST_GAIN = 0.005
+
+
+class Plateau(BaseModel):
+    """Early stopping. Steps are the phase's own."""
+
+    score: float | None = None
+    since: int = 0
+    # Once nothing is gained: the step by which the learning rate is to have decayed.
+    ends_at: int | None = None
+
+    def note(self, score: float, step: int, patience: int) -> None:
+        """Record a validation."""
+        if self.score is None or score < self.score - _LEAST_GAIN * abs(self.score):
+            self.score, self.since = score, step
+        elif self.ends_at is None and step - self.since >= patience:
+            self.ends_at = step + patience // 2
+
+    def progress(self, step: int, patience: int) -> float:
+        """0, or once the phase is ending, the second half of its progress."""
+        return 0.0 if self.ends_at is None else 1 - (self.ends_at - step) / patience
+
+
 class PhaseState(BaseModel):
     """The state of the current phase. Scores are sums of validation losses."""
 
@@ -66,6 +90,7 @@ class PhaseState(BaseModel):
     # Of the weights as they are now, if they have been validated.
     score: float | None = None
     health: DivergenceMonitor = Field(default_factory=DivergenceMonitor)
+    plateau: Plateau = Field(default_factory=Plateau)
     # Since the last long run of healthy steps.
     rollbacks: int = 0
     rolled_back_at: int = 0

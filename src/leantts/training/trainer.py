@@ -18,8 +18,8 @@ from leantts.training.engine import Engine, Setup, open_engine
 from leantts.training.manager import CheckpointManager, first_non_finite, state_of
 from leantts.training.optimizer import OptimizerState
 from leantts.training.phase import Phase
-from leantts.training.schedule import Schedule
-from leantts.training.state import PhaseState, RunLength, TrainState, has_diverged
+from leantts.training.schedule import PhaseBudget, Schedule
+from leantts.training.state import PhaseState, Plateau, RunLength, TrainState, has_diverged
 from leantts.training.time_left import TimeLeft
 
 T = TypeVar("T")
@@ -86,6 +86,9 @@ class Trainer:
         """
         time_left = TimeLeft(self.schedule, phases, step_costs)
         checkpoint, self.state = resume or (None, self.state)
+        if self.state.finished is not None and length.exceeds(self.state.finished):
+            # More was asked for, perhaps on more clips, so the phase gets another chance.
+            self.state.phase.plateau = Plateau()
         self.state.finished = None
         optimizer_state: OptimizerState = {}
         with stop_requests() as stop, progress_bar("Training") as bar:
@@ -113,7 +116,6 @@ class Trainer:
                 if phase.restores_best and not is_last and current.score != current.best:
                     self.manager.load_best(phase.weights)
         self.manager.summarize(self.state)
-        self.manager.write(lambda: logger.info("%s", self.manager.run.what_to_delete()))
 
 
 class PhaseRunner:
@@ -126,7 +128,7 @@ class PhaseRunner:
         self._checkpointed_at = self._began = self._clock()
         # What closing the phase will take is judged by what opening it took.
         self._closing_seconds = 0.0
-        self._problem = ""
+        self._problem, self._patience = "", phase.patience()
 
     @property
     def _phase_steps(self) -> int:
@@ -177,7 +179,8 @@ class PhaseRunner:
         budget = self._schedule.budget(
             current.index, current.began_at_step, current.began_at_seconds
         )
-        progress, longest_step = budget.progress(self._phase_steps, self._clock(), 0.0), 0.0
+        interval = int(min(_MOST_STEPS_UNVALIDATED, (self._patience or math.inf) / 2))
+        progress, longest_step = self._progress(budget, self._clock(), 0.0), 0.0
         while progress < 1:
             self._stop_if_asked(stop)
             began = self._clock()
@@ -188,10 +191,11 @@ class PhaseRunner:
             # A first step is slow. One more, the last validation and its saves must still fit.
             longest_step = max(longest_step if self._phase_steps > 2 else 0.0, now - began)
             earlier, reserve = progress, longest_step + 1.5 * self._closing_seconds
-            progress = max(earlier, budget.progress(self._phase_steps, now, reserve))
+            progress = max(earlier, self._progress(budget, now, reserve))
             due = int(progress * phase.validations) > int(earlier * phase.validations)
-            due = due or self._phase_steps % _MOST_STEPS_UNVALIDATED == 0
+            due = due or self._phase_steps % interval == 0
             self._after_step(line, due)
+            progress = max(progress, self._progress(budget, now, reserve))
             later = self._clock() if due else now
             time_left.note(current.index, now - began, later - now if due else None)
             note = f"{phase.name}, step {state.steps}"
@@ -200,7 +204,15 @@ class PhaseRunner:
             fraction = self._schedule.overall(current.index, progress)
             bar.show(fraction, note, time_left.seconds(current.began_at_step, state.steps, later))
             stop.report(deepcopy(line) | {"fraction": fraction})
+        if current.plateau.ends_at == self._phase_steps:
+            logger.info("%s stopped early, since its validation loss no longer fell.", phase.name)
         self._close()
+
+    def _progress(self, budget: PhaseBudget, now: float, reserve: float) -> float:
+        steps, plateau = self._phase_steps, self._state.phase.plateau
+        return max(
+            budget.progress(steps, now, reserve), plateau.progress(steps, self._patience or 1)
+        )
 
     def _step(self) -> dict[str, Any]:
         """Make one update, and return its line of `metrics.jsonl`."""
@@ -266,6 +278,8 @@ class PhaseRunner:
             return False
         is_best = current.best is None or score < current.best
         current.score, current.best = score, score if is_best else current.best
+        if self._patience:
+            current.plateau.note(score, self._phase_steps, self._patience)
         self._manager.save_models(self._state, is_best)
         self._closing_seconds = max(self._closing_seconds, self._clock() - began)
         return True

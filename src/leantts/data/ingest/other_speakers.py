@@ -6,6 +6,7 @@ second voice that returns is found by clustering, and a lone one by its distance
 
 import logging
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,8 @@ _SEED_QUANTILES, _ROUNDS = (1, 0.97, 0.9, 0.75), 10
 # A lone stretch must lie much further off, since a mood can move one that far.
 _STRETCH_APART = 10
 _SLACK_FRAMES = 100
+# Within one recording. docs/speaking.md says how often it errs.
+_PARTS_APART = 1.25
 
 
 def is_other_speaker(clip: Clip) -> bool:
@@ -67,6 +70,28 @@ def find(clips: Sequence[tuple[Path, float]], cache: ResultCache, deadline: floa
     return []
 
 
+def has_two_voices(samples: np.ndarray, rate: int) -> bool:
+    """Whether some seconds of one recording are in another voice than the rest of it."""
+    table = np.array(_windows(samples, rate))
+    if len(table) < 2:
+        return False
+    (table,) = _whitened([table], np.array(_scatter(samples, rate)))
+    for start, end in combinations(range(len(table)), 2):
+        part, rest = _pooled(table[start:end]), _pooled(np.delete(table, slice(start, end), 0))
+        # Pitch is left out: over a few seconds, one reader's moves as far as two voices differ.
+        frames, distance = min(part[0], rest[0]), np.square(part[2:] - rest[2:]).sum()
+        if frames >= _LEAST_TURN and distance > _PARTS_APART * _slack(frames):
+            return True
+    return False
+
+
+def _whitened(tables: Sequence[np.ndarray], scatter: np.ndarray) -> list[np.ndarray]:
+    """`_windows` with their cepstra in units of the spread that a `_scatter` gives."""
+    covariance = scatter[1:, 1:] / scatter[0, 0] + 1e-2 * np.eye(len(ORDERS))
+    whitening = np.linalg.cholesky(np.linalg.inv(covariance))
+    return [np.column_stack([table[:, :2], table[:, 2:] @ whitening]) for table in tables]
+
+
 def _windows(samples: np.ndarray, rate: int) -> list[list[float]]:
     """For each stretch of about `_WINDOW` voiced frames: their number, pitch and cepstrum."""
     frames = voiced_frames(samples, rate)
@@ -86,9 +111,7 @@ def _other_voices(
     tables: Sequence[np.ndarray], seconds: np.ndarray, scatter: np.ndarray
 ) -> np.ndarray:
     """For each clip's `_windows`, whether any stretch of them is in another voice than most are."""
-    covariance = scatter[1:, 1:] / scatter[0, 0] + 1e-2 * np.eye(len(ORDERS))
-    whitening = np.linalg.cholesky(np.linalg.inv(covariance))
-    tables = [np.column_stack([table[:, :2], table[:, 2:] @ whitening]) for table in tables]
+    tables = _whitened(tables, scatter)
     main, voices = np.array([_pooled(table) for table in tables]), list[np.ndarray]()
     while len(voices) < _MOST_OTHERS and (second := _second_voice(main, seconds)) is not None:
         voices.append(_pooled(main[second]))

@@ -6,8 +6,7 @@ torch is imported only when a clip is not in the cache, since it takes seconds t
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +17,7 @@ from leantts.audio.io import read_audio, resample
 from leantts.data.ingest.cache import ResultCache
 from leantts.errors import LeanTTSError
 from leantts.progress import progress_bar
-from leantts.store.cache import download_folder
+from leantts.store.cache import download_folder, quiet_transformers
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -145,22 +144,6 @@ def load_whisper(name: str, language: str) -> tuple[Any, Any]:
             "language, prepare them with --language."
         )
     return processor, network
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Hold back transformers' bars, and its advice on settings that the user cannot reach."""
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 class Whisper:

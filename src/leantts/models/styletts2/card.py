@@ -1,11 +1,13 @@
 """A StyleTTS 2's `model.json`, and the model that it describes."""
 
 import hashlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
+import torch
 from pydantic import Field, PositiveFloat, model_validator
+from torch import Tensor
 
 from leantts.config import Settings
 from leantts.models.base import AnyCard, AnyModel, Base
@@ -48,11 +50,11 @@ class Card(AnyCard):
     """A StyleTTS 2's sizes, symbols, voices and training state.
 
     It has no `family` field. Its version is the oldest that can hold it: 1, or 3 with mLSTMs or
-    after training against Whisper. So an earlier release opens all that it can, and asks for an
-    upgrade for the rest.
+    after training against Whisper, or 4 with post-filters. So an earlier release opens all that it
+    can, and asks for an upgrade for the rest.
     """
 
-    version: int = 3
+    version: int = 4
     base: Base
     architecture: Architecture
     text: TextSettings
@@ -61,6 +63,8 @@ class Card(AnyCard):
     # Style vectors by name. The first is the default, unless `default_voice` names another.
     voices: dict[str, tuple[float, ...]] = Field(default_factory=dict)
     default_voice: str | None = None
+    # The voices that have a matrix in `post_filters.safetensors`.
+    post_filters: tuple[str, ...] | None = None
     support: SupportCard | None = None
     # Modules that still have their random first weights, and must not feed the others.
     untrained: tuple[str, ...] = ()
@@ -92,7 +96,7 @@ class Card(AnyCard):
     @model_validator(mode="after")
     def _record_version(self) -> Self:
         is_plain = self.architecture.mlstm is None and not self.trained_against_whisper
-        object.__setattr__(self, "version", 1 if is_plain else 3)
+        object.__setattr__(self, "version", 4 if self.post_filters else 1 if is_plain else 3)
         return self
 
     @model_validator(mode="after")
@@ -139,6 +143,14 @@ class Model(AnyModel):
     support: Support | None = None
     # What the recipe `prompt` has taught it.
     descriptions: DescriptionMap | None = None
+    # By the name of the voice. They suit only these weights, so further training drops them.
+    post_filters: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def fingerprint(self) -> str:
+        """A hash of the network's biases, which training changes and no conversion rounds."""
+        weights = self.network.state_dict()
+        biases = torch.cat([weights[key] for key in sorted(weights) if key.endswith(".bias")])
+        return hashlib.blake2b(biases.cpu().numpy().tobytes(), digest_size=8).hexdigest()
 
 
 def text_digest(text: str) -> str:

@@ -116,8 +116,15 @@ class Decoder(nn.Module):
         `text` is (batch, hidden, aligner frames); `pitch`, in Hz, and `energy` are (batch, mel
         frames), twice as many. Without `rng` the excitation has no noise.
         """
+        return self.render(text, pitch, energy, style, rng)[0]
+
+    def render(
+        self, text: Tensor, pitch: Tensor, energy: Tensor, style: Tensor, rng: KeyedRNG | None
+    ) -> tuple[Tensor, Tensor]:
+        """The waveform, and the trunk's features that the vocoder made it from."""
         source = self.vocoder.analyse(self.excitation(pitch, rng))
-        return self.vocoder(self.trunk(text, pitch, energy, style), source, style)
+        features = self.trunk(text, pitch, energy, style)
+        return self.vocoder(features, source, style), features
 
     def excitation(self, pitch: Tensor, rng: KeyedRNG | None) -> Tensor:
         """The vocoder's source for `pitch`, shape (batch, 300 * mel frames)."""

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from leantts.models.styletts2.bert import PhonemeBert
 from leantts.models.styletts2.decoder import Decoder
+from leantts.models.styletts2.post_filter import apply_post_filter
 from leantts.models.styletts2.predictor import ProsodyPredictor
 from leantts.models.styletts2.sizes import Architecture
 from leantts.models.styletts2.text_encoder import TextEncoder
@@ -79,7 +80,14 @@ class StyleTTS2(nn.Module):
         text = self.text_encoder(tokens[None], lengths)[..., token_at_frame]
         return Prosody(durations, text, pitch, energy, frames)
 
-    def decode(self, prosody: Prosody, style: Tensor, rng: KeyedRNG | None = None) -> Tensor:
+    def decode(
+        self,
+        prosody: Prosody,
+        style: Tensor,
+        rng: KeyedRNG | None = None,
+        post_filter: Tensor | None = None,
+    ) -> Tensor:
         """The waveform, shape (samples,), of `prosody` in the acoustic half of `style`."""
         acoustic = style.chunk(2)[0][None]
-        return self.decoder(prosody.text, prosody.pitch, prosody.energy, acoustic, rng)[0]
+        rendered = self.decoder.render(prosody.text, prosody.pitch, prosody.energy, acoustic, rng)
+        return apply_post_filter(*rendered, post_filter)[0]

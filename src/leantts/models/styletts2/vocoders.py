@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from leantts.layers.conv import NormedConv1d, NormedUpsample
+from leantts.layers.inverse_stft import inverse_stft
 from leantts.layers.snake import snake
 from leantts.models.styletts2.blocks import SnakeResBlock
 from leantts.models.styletts2.sizes import DecoderSizes
@@ -95,17 +96,5 @@ class ISTFTNet(nn.Module):
             x = stage(F.leaky_relu(x, 0.1), source, style)
         log_magnitude, phase = self.output(F.leaky_relu(x, 0.01)).float().chunk(2, dim=1)
         # Published weights learnt the sine of the output as their angle.
-        return self._inverse_stft(torch.polar(log_magnitude.exp(), phase.sin()))
-
-    def _inverse_stft(self, spectrum: Tensor) -> Tensor:
-        """`torch.istft` by overlap-add. torch's own synchronises a GPU and cannot be traced."""
-        size = self.fft_size
-        window = torch.hann_window(size, device=spectrum.device)
-
-        def overlap_add(frames: Tensor, weights: Tensor) -> Tensor:
-            kernel = weights.diag()[:, None]
-            return F.conv_transpose1d(frames, kernel, stride=self.hop, padding=size // 2)[:, 0]
-
-        frames = torch.fft.irfft(spectrum, size, dim=1)
-        envelope = overlap_add(torch.ones_like(frames[:1]), window.square())
-        return overlap_add(frames, window) / envelope
+        spectrum = torch.polar(log_magnitude.exp(), phase.sin())
+        return inverse_stft(spectrum, self.fft_size, self.hop)

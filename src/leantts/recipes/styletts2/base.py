@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Generic
 
 from torch import nn
@@ -26,6 +27,7 @@ from leantts.recipes.styletts2.builders import (
 )
 from leantts.recipes.styletts2.config import SHORTEST_CROP
 from leantts.recipes.styletts2.model import TrainableStyleTTS2
+from leantts.recipes.styletts2.post_filters import add_post_filters
 from leantts.recipes.styletts2.yaml_config.job import apply_yaml_config
 from leantts.report.samples import styletts2_samples
 from leantts.runtime.device import init_on_meta
@@ -33,6 +35,9 @@ from leantts.text.pronouncing import require_symbols
 from leantts.text.symbols import SymbolTable
 from leantts.training.phase import MeanPhase, SampleT
 from leantts.training.schedule import warm_then_decay
+
+# What a CPU takes for one speaker's.
+_POST_FILTER_SECONDS = 75.0
 
 
 def with_default_recipe(options: RecipeOptions) -> RecipeOptions:
@@ -112,6 +117,14 @@ class StyleTTS2Recipe(Recipe[TrainableStyleTTS2, ConfigT]):
         text = card.text.model_copy(update={"language": self.dataset.language})
         changes = {"text": text, "trained_texts": tuple(sorted(texts))}
         self.model.card = card.model_copy(update=changes)
+
+    def finishing_seconds(self) -> float:
+        return _POST_FILTER_SECONDS * len(self.model.speakers) * self.model.learns_styles
+
+    def finish(self, folder: Path, corpus: Corpus, steps: int, until: float) -> bool:
+        if not self.model.learns_styles:
+            return False
+        return add_post_filters(self.model, corpus, folder, steps * self.config.batch, until)
 
     def memory_saving_changes(self) -> dict[str, Mapping[str, Any]]:
         if (crop := getattr(self.config, "crop", SHORTEST_CROP)) <= SHORTEST_CROP:

@@ -15,10 +15,11 @@ from leantts.audio.mel import FRAME, HOP, SAMPLE_RATE, frame_energy, model_mel
 from leantts.audio.pitch import track_pitch
 from leantts.data.dataset import Clip, Dataset
 from leantts.data.features import Features
+from leantts.errors import MismatchError
 from leantts.models.styletts2.card import Card
 from leantts.models.styletts2.model import BOUNDARY_TOKEN
 from leantts.models.styletts2.pitch_extractor import PitchExtractor
-from leantts.recipes.corpus import FeatureCache, MismatchError
+from leantts.recipes.corpus import FeatureCache
 from leantts.recipes.source import PLACEHOLDER_TOKENS, PlaceholderDataset
 from leantts.recipes.styletts2.config import frames_in
 from leantts.recipes.styletts2.model import TrainableStyleTTS2

@@ -1,27 +1,22 @@
 """The style that each speaker starts from."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from importlib.resources import files
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from leantts.adaptation.starting_style import TYPICAL_PHONEMES, is_low, low_style
 from leantts.audio.io import read_audio, resample
 from leantts.audio.mel import SAMPLE_RATE, model_mel
-from leantts.audio.pitch import track_pitch
 from leantts.catalog.voices import find_voice
 from leantts.data.dataset import Clip, Dataset
 from leantts.data.sampler import interleave_speakers, speakers_of
 from leantts.errors import LeanTTSError
 from leantts.models.styletts2.card import KOKORO_NAME, Model
 
-# The row of a Kokoro voice for a sentence of ordinary length.
-_TYPICAL_PHONEMES = 90
-_LOW_HZ = 160
 _CLIPS_ANALYSED = 3
 
 
@@ -57,12 +52,8 @@ def _start(base: Model, voice: str | None, clips: Sequence[Clip]) -> Tensor:
         return base.support.style_of(model_mel(wave.repeat(1, math.ceil(SAMPLE_RATE / len(wave)))))[
             0
         ]
-    if voice is None and base.card.base.name == KOKORO_NAME and not base.card.trained_texts:
-        pitch, voiced = track_pitch(_samples(clips))
-        # The built-in voice is a woman's, and a short run from it ends less like a man than one
-        # from the mean of Kokoro's English male voices (hexgrad, Apache-2.0).
-        if voiced.any() and np.median(pitch[voiced]) < _LOW_HZ:
-            return torch.tensor(
-                json.loads(files(__package__).joinpath("low_start.json").read_bytes())
-            )
-    return find_voice(base.card, voice).style_for(_TYPICAL_PHONEMES)
+    is_kokoro = base.card.base.name == KOKORO_NAME and not base.card.trained_texts
+    # The built-in voice is a woman's, and a short run from it would end less like a man.
+    if voice is None and is_kokoro and is_low(_samples(clips)):
+        return low_style()
+    return find_voice(base, voice).style_for(TYPICAL_PHONEMES)

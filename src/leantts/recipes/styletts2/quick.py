@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from leantts.audio.mel import FRAME
+from leantts.adaptation.alignment import aligned_text
 from leantts.config import Settings, flatten, override
 from leantts.data.features import Features
 from leantts.layers.adain import StyleAffine
@@ -41,6 +41,8 @@ logger = logging.getLogger(__name__)
 
 _DEFAULT_STEPS = 500
 _ENTROPY_WEIGHT = 20
+# Early stopping waits for so many epochs, and at least so many steps.
+_PATIENT_EPOCHS, _PROSODY_PATIENCE, _TIMBRE_PATIENCE = 2, 100, 200
 
 
 class Rates(Settings):
@@ -166,6 +168,9 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
     def lr_factor(self, step: int, progress: float) -> float:
         return warm_then_decay(step, progress)
 
+    def _patience(self, least: int, samples_in_corpus: float) -> int:
+        return max(least, round(_PATIENT_EPOCHS * samples_in_corpus / self.batch_size))
+
 
 class ProsodyPhase(QuickPhase):
     """Fits the prosodic styles, the predictor and perhaps PL-BERT, on the published losses."""
@@ -174,6 +179,9 @@ class ProsodyPhase(QuickPhase):
     share = 0.2
     # On a minute of speech the predictor is at its best early, and validating it is cheap.
     validations = 10
+
+    def patience(self) -> int:
+        return self._patience(_PROSODY_PATIENCE, len(self.corpus.training))
 
     def param_groups(self) -> list[ParamGroup]:
         rates, model = self.config.rates, self.model
@@ -241,6 +249,10 @@ class TimbrePhase(QuickPhase):
     share = 0.8
     min_validation_samples = 4
 
+    def patience(self) -> int:
+        seconds = sum(example.clip.seconds for example in self.corpus.training)
+        return self._patience(_TIMBRE_PATIENCE, seconds / self.config.crop)
+
     def param_groups(self) -> list[ParamGroup]:
         rates, decoder = self.config.rates, self.model.network.decoder
         offsets = [module.bias for module in decoder.modules() if isinstance(module, StyleAffine)]
@@ -295,15 +307,5 @@ class TimbrePhase(QuickPhase):
         """Aligned text, pitch, energy and waveform of a random crop, and the clip's bandwidth."""
         clip, device = sample.features, self.model.device
         start = seed_of(sample.seed, "crop") % (clip.frames - frames + 1)
-        end = start + frames
-        text = self.model.network.text_encoder(
-            to_device(clip.tokens[None], device), [len(clip.tokens)]
-        )
-        token_at_frame = to_device(torch.repeat_interleave(clip.durations)[start:end], device)
-        return (
-            text[0, :, token_at_frame],
-            clip.pitch[2 * start : 2 * end],
-            clip.energy[2 * start : 2 * end],
-            clip.wave[FRAME * start : FRAME * end],
-            clip.bandwidth,
-        )
+        text = aligned_text(self.model.network, clip, device)[0, :, start : start + frames]
+        return text, *clip.crop(start, frames), clip.bandwidth

@@ -1,0 +1,123 @@
+"""Fits a voice's post-filter to recordings, in closed form.
+
+The decoder speaks each clip with its true durations, pitch and energy. A ridge regression then
+predicts the difference from the recording's cepstrum. A regression shrinks towards the mean, which
+sounds muffled, so a linear optimal transport map gives its output the recordings' covariance.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from leantts.adaptation.alignment import aligned_text
+from leantts.audio.cepstra import cosine_basis
+from leantts.audio.mel import PAUSE_DEPTH, SAMPLE_RATE, bands_within
+from leantts.data.features import Features
+from leantts.models.styletts2.model import StyleTTS2
+from leantts.models.styletts2.post_filter import BANDS, band_levels, filter_inputs
+from leantts.runtime.rng import KeyedRNG
+
+# More would follow single harmonics, and not the envelope.
+_CEPSTRA_A_BAND = 0.58
+# In frames, on standardised inputs.
+_RIDGE = 1000
+# The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
+_GAIN = 1.15
+_LEAST_VARIANCE = 0.02
+# Below about 200 Hz, a gain that varies would modulate the fundamental.
+_STEADY_BANDS = 6
+# The bands above a recording's bandwidth get the mean gain of so many below it.
+_EDGE_BANDS = 4
+# Durations are only roughly right, so a frame is paired with the best one this near, as judged
+# over a window of frames.
+_MOST_SHIFT, _SHIFT_WINDOW = 3, 7
+
+
+@dataclass(frozen=True)
+class Rendition:
+    """A recording beside the decoder's version of it, with a row for each mel frame."""
+
+    inputs: Tensor  # the post-filter's
+    recorded: Tensor  # the recording's `band_levels`
+    weights: Tensor  # from 0 in pauses to 1 in the loudest frames
+    bands: int  # how many of them the recording holds
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, clip: Features, network: StyleTTS2, style: Tensor) -> "Rendition":
+        curves = (curve[None].to(style.device) for curve in (clip.pitch, clip.energy))
+        wave, features = network.decoder.render(
+            aligned_text(network, clip, style.device),
+            *curves,
+            style.chunk(2)[0][None],
+            KeyedRNG((0,)),
+        )
+        inputs = filter_inputs(features, band_levels(wave))[0].T[:-1].cpu()
+        weights = 1 + (clip.energy - clip.energy.quantile(0.95)) / PAUSE_DEPTH
+        bands = bands_within(BANDS, SAMPLE_RATE / 2, clip.bandwidth[None])
+        recorded = band_levels(clip.wave[None])[0].T[:-1]
+        return cls(inputs, recorded, weights.clamp(0, 1), int(bands.sum()))
+
+
+def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
+    """The matrix of the post-filter that brings these renditions closest to their recordings."""
+    bands = min(each.bands for each in renditions)
+    cepstra = round(_CEPSTRA_A_BAND * bands)
+    basis = torch.from_numpy(cosine_basis(bands, range(cepstra)))
+    basis = basis / basis.norm(dim=0)
+    inputs = torch.cat([each.inputs for each in renditions]).double()
+    target = torch.cat([each.recorded for each in renditions])[:, :bands].double() @ basis
+    weights = torch.cat([each.weights for each in renditions]).double()
+    speech, shares = weights > 0, weights / weights.sum()
+
+    # Each step is a matrix on `inputs`, whose last column is 1. So all of them fold into one.
+    identity = torch.eye(inputs.shape[1]).double()
+    own, constant = identity[:, -1 - BANDS : -1][:, :bands] @ basis, identity[:, -1:]
+    regressors = torch.cat([identity[:, : -1 - BANDS], own], dim=1)
+    regressors = regressors - constant * (shares @ inputs @ regressors)
+    regressors = regressors / (inputs[speech] @ regressors).std(0).clamp(min=1e-3)
+    design, spoken = inputs @ regressors, inputs @ own
+    gram = design.T @ (weights[:, None] * design) + _RIDGE * torch.eye(design.shape[1])
+
+    def regress(wanted: Tensor) -> tuple[Tensor, Tensor]:
+        """The varying and the steady part of the gain."""
+        slopes = torch.linalg.solve(gram, design.T @ (weights[:, None] * (wanted - spoken)))
+        return regressors @ slopes, constant * (shares @ (wanted - spoken))
+
+    varying, steady = regress(target)
+    varying, steady = regress(_realigned(target, inputs @ (own + varying + steady)))
+    filtered = own + varying + steady
+    predicted = inputs[speech] @ filtered
+    stretch = _transport(predicted, target[speech]) - torch.eye(cepstra)
+    varying = varying + (filtered - constant * predicted.mean(0)) @ stretch
+
+    taper = (torch.arange(bands) / _STEADY_BANDS).clamp(max=1)
+    matrix = (_GAIN * taper * (varying @ basis.T) + steady @ basis.T).T
+    return torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)]).float()
+
+
+def _realigned(target: Tensor, predicted: Tensor) -> Tensor:
+    """For each row of `predicted`, the nearby row of `target` that matches it best."""
+    frames, scale = len(target), target.std(0).sqrt() + 1e-6
+    shifts = torch.arange(-_MOST_SHIFT, _MOST_SHIFT + 1)[:, None]
+    candidates = (torch.arange(frames) + shifts).clamp(0, frames - 1)
+    costs = ((target[candidates] - predicted) / scale).square().sum(-1)
+    window = torch.hann_window(_SHIFT_WINDOW + 2, periodic=False).to(costs)
+    costs = F.conv1d(costs[:, None], window[None, None], padding="same")[:, 0]
+    return target[candidates.gather(0, costs.argmin(0, keepdim=True))[0]]
+
+
+def _transport(source: Tensor, target: Tensor) -> Tensor:
+    """The matrix that gives the rows `source` the covariance of `target`, and moves them least."""
+    floor = _LEAST_VARIANCE * torch.eye(source.shape[1])
+    own, wanted = source.T.cov() + floor, target.T.cov() + floor
+    root, inverse_root = _power(own, 0.5), _power(own, -0.5)
+    return inverse_root @ _power(root @ wanted @ root, 0.5) @ inverse_root
+
+
+def _power(symmetric: Tensor, exponent: float) -> Tensor:
+    values, vectors = torch.linalg.eigh(symmetric)
+    return vectors * values**exponent @ vectors.T
