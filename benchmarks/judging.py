@@ -5,7 +5,7 @@ similarity, Distill-MOS for naturalness and Whisper base for word errors.
 """
 
 import argparse
-import os
+import re
 import runpy
 import subprocess
 import sys
@@ -43,10 +43,15 @@ def run_leantts(*arguments: object) -> dict[str, float]:
     """Run a command, and return its seconds and its peak resident GiB. For Linux."""
     began = time.monotonic()
     process = subprocess.Popen([sys.executable, "-m", "leantts", *map(str, arguments)])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    peak = 0
+    # `ru_maxrss` would start from this process's own.
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = int(found[1]) if found else peak
+        time.sleep(0.2)
+    if process.returncode:
         sys.exit(f"leantts {arguments[0]} failed.")
-    return {"seconds": time.monotonic() - began, "gib": usage.ru_maxrss / 2**20}
+    return {"seconds": time.monotonic() - began, "gib": peak / 2**20}
 
 
 def row(title: str, scores: dict[str, float]) -> None:

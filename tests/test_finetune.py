@@ -15,8 +15,9 @@ from leantts.catalog.folder import read_model
 from leantts.data.features import Features
 from leantts.data.prepare import open_source
 from leantts.recipes.corpus import select_corpus
-from leantts.recipes.styletts2.quick import ProsodyPhase, TimbrePhase
+from leantts.recipes.styletts2.quick import ProsodyPhase, QuickPhase, TimbrePhase
 from leantts.recipes.styletts2.warp import WarpExtractor
+from leantts.training.state import Plateau
 
 pytestmark = pytest.mark.slow
 
@@ -214,3 +215,35 @@ def test_too_small_a_budget_is_refused_with_one_that_works(
     assert not (tmp_path / "run").exists()
     enough = re.search(r"--memory (\S+GiB)", errors)[1]
     assert command(*arguments, "--memory", enough)[0] == 0
+
+
+@pytest.mark.slow
+def test_a_phase_that_gains_nothing_decays_its_rate_stops_early_and_says_so(
+    recordings, tiny_base, tmp_path, monkeypatch, caplog
+):
+    seen = []
+
+    def lr_factor(phase, step, progress):
+        seen.append((phase.name, progress))
+        return 1e-9
+
+    monkeypatch.setattr(QuickPhase, "lr_factor", lr_factor)
+    monkeypatch.setattr(QuickPhase, "_patience", lambda *_: 4)
+    caplog.set_level("INFO")
+    run = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=3000)
+    # The first validation is at step 2, patience ends at 6, and the decay takes 2 more.
+    assert [line["phase"] for line in metrics(run)] == ["prosody"] * 8 + ["timbre"] * 8
+    assert seen[-2:] == [("timbre", 0.5), ("timbre", 0.75)]
+    assert "timbre stopped early" in caplog.text
+    leantts.finetune(recordings, run, base=tiny_base, steps=3000)
+    assert len(metrics(run)) == 16
+    leantts.finetune(recordings, run, base=tiny_base, steps=4000)
+    assert len(metrics(run)) == 24
+
+
+def test_only_a_real_gain_puts_off_the_early_stop():
+    plateau = Plateau()
+    for step, score in [(10, 1.0), (20, 0.9), (30, 0.899), (40, 0.95)]:
+        assert plateau.ends_at is None
+        plateau.note(score, step, patience=20)
+    assert plateau.ends_at == 50

@@ -5,6 +5,7 @@ post-filter makes up what a style cannot hold. The model's weights stay as they 
 """
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -36,6 +37,8 @@ from leantts.store.cache import cache_folder, ensure_cached
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
 
+logger = logging.getLogger(__name__)
+
 # Raise it whenever a voice would come out differently, so that cached ones are not used.
 _METHOD = 1
 _LEVEL_DB = -23
@@ -44,8 +47,9 @@ _LEAST_LETTERS_A_SECOND, _LEAST_LETTERS = 3, 12
 
 _PROSODY_STEPS, _PROSODY_RATE, _PROSODY_BETAS = 16, 0.02, (0.7, 0.99)
 _ENTROPY_WEIGHT = 20
-# Longer steps, or more, raise the similarity and lower the naturalness.
 _TIMBRE_STEPS, _TIMBRE_RATE, _TIMBRE_MOMENTUM = 12, 0.025, 0.5
+# Of the way that the steps went. The rest would add little similarity, and cost naturalness.
+_TIMBRE_SHARE = 0.55
 _CROP_FRAMES = 48
 _ONSET_WEIGHT = 2
 # Multiples of it spread any number of crops evenly over a clip.
@@ -70,6 +74,7 @@ def clone_voice(model: Model, path: Path) -> Voice:
 def _fit(model: Model, samples: np.ndarray, start: Tensor, path: Path) -> Voice:
     network = model.network.requires_grad_(False)
     pieces, bandwidth = clean_pieces(samples, path)
+    logger.info("Cloning the voice of %s. Do that only with its speaker's consent.", path)
     with progress_bar("Cloning the voice") as bar:
         bar.show(0, "transcribing", None)
         spoken = _transcribed(pieces, path)
@@ -182,7 +187,7 @@ def _fit_acoustic_style(
         velocity = direction.lerp(velocity, _TIMBRE_MOMENTUM)
         style.data -= _TIMBRE_RATE * _decay(step / _TIMBRE_STEPS) * velocity
         report((step + 1) / _TIMBRE_STEPS)
-    return style.detach()
+    return start.lerp(style.detach(), _TIMBRE_SHARE)
 
 
 def _decay(progress: float) -> float:

@@ -6,6 +6,7 @@ as the logarithm of a power. So zeros change nothing, and a blend of voices is a
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -16,6 +17,11 @@ from leantts.models.styletts2.sizes import Architecture
 
 BANDS = 80
 _FFT = 1024
+_FILTERS = mel_filters(_FFT // 2 + 1, BANDS, SAMPLE_RATE / 2)
+# From bands to bins. The first bin and the last lie in no band, and follow their neighbours.
+_SPREAD = np.pad(
+    _FILTERS.T[1:-1] / _FILTERS.T[1:-1].sum(1, keepdims=True), [(1, 1), (0, 0)], "edge"
+)
 _FLOOR = 1e-5
 # Between these levels in dBFS the filter fades in. It was not fitted to silence.
 _SILENT_DB, _AUDIBLE_DB = -70, -55
@@ -50,9 +56,7 @@ def apply_post_filter(wave: Tensor, features: Tensor, matrix: Tensor | None) -> 
     decibels = 10 / math.log(10) * (levels.exp().sum(1, keepdim=True) / _FULL_SCALE).log()
     fade = ((decibels - _SILENT_DB) / (_AUDIBLE_DB - _SILENT_DB)).clamp(0, 1)
     gains = fade * (matrix.to(wave) @ filter_inputs(features, levels))
-    filters = _filters(wave)
-    # The first bin and the last lie in no band, and keep a gain of 1.
-    spread = (filters / filters.sum(0).clamp(min=1e-6)).T
+    spread = torch.from_numpy(_SPREAD).to(wave)
     amplitudes = (spread @ gains.clamp(max=_LARGEST_GAIN) / 2).exp()
     return inverse_stft(torch.polar(spectrum.abs() * amplitudes, spectrum.angle()), _FFT, HOP)
 
@@ -64,8 +68,4 @@ def _spectrum(wave: Tensor) -> Tensor:
 
 def _levels(spectrum: Tensor) -> Tensor:
     power = spectrum.abs().square()
-    return (_filters(power) @ power + _FLOOR).log()
-
-
-def _filters(like: Tensor) -> Tensor:
-    return torch.from_numpy(mel_filters(_FFT // 2 + 1, BANDS, SAMPLE_RATE / 2)).to(like)
+    return (torch.from_numpy(_FILTERS).to(power) @ power + _FLOOR).log()

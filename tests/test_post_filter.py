@@ -1,0 +1,142 @@
+"""Post-filters: what they do, how they are fitted, and that runs, folders and exports keep them."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from tiny import SIZES, hum, tiny_model
+
+import leantts
+from leantts.adaptation.post_filter import Rendition, fit_post_filter
+from leantts.catalog.folder import read_model, save_model
+from leantts.catalog.voices import find_voice
+from leantts.models.styletts2.post_filter import (
+    BANDS,
+    apply_post_filter,
+    band_levels,
+    filter_inputs,
+    filter_shape,
+)
+from leantts.recipes.styletts2 import post_filters
+
+STORED = Path(__file__).parent / "fixtures" / "post-filter-v4"
+
+
+def steady(decibels):
+    """A post-filter that only changes the level."""
+    matrix = torch.zeros(filter_shape(SIZES))
+    matrix[:, -1] = decibels * np.log(10) / 10
+    return matrix
+
+
+def filtered_model():
+    return replace(tiny_model(), post_filters={"other": steady(-20)})
+
+
+def level(samples):
+    return 10 * np.log10(np.mean(samples**2))
+
+
+def test_zeros_change_nothing_and_silence_is_never_amplified():
+    wave, features = torch.from_numpy(hum(1, 150, 24000))[None], torch.randn(1, 8, 80)
+    torch.testing.assert_close(apply_post_filter(wave, features, steady(0)), wave)
+    louder = apply_post_filter(wave, features, steady(20))
+    assert louder.std() / wave.std() == pytest.approx(10, rel=0.01)
+    torch.testing.assert_close(apply_post_filter(wave / 1e4, features, steady(20)), wave / 1e4)
+
+
+def filtered_noise(seed):
+    """Noise, features that change every 20 frames, and the noise with a formant that they move."""
+    torch.manual_seed(seed)
+    wave, features = 0.05 * torch.randn(1, 300 * 4000), torch.randn(1, 8, 200)
+    features, truth = features.repeat_interleave(20, dim=2), steady(-6)
+    truth[:, 0] = 1.5 * torch.exp(-(((torch.arange(BANDS) - 30) / 6) ** 2))
+    return wave, features, apply_post_filter(wave, features, truth)
+
+
+@pytest.mark.slow
+def test_a_fitted_filter_predicts_the_envelope_of_audio_that_it_has_not_seen():
+    wave, features, recorded = filtered_noise(0)
+    inputs = filter_inputs(features, band_levels(wave))[0].T
+    rendition = Rendition(inputs, band_levels(recorded)[0].T, torch.ones(len(inputs)), 68)
+    matrix = fit_post_filter([rendition])
+
+    wave, features, recorded = filtered_noise(1)
+    before, after = (
+        band_levels(recorded) - band_levels(each)
+        for each in (wave, apply_post_filter(wave, features, matrix))
+    )
+    assert after[0, 30].std() < 0.15 * before[0, 30].std()
+    # The bands that the recording lacks follow those below them.
+    assert after[0, 70:78].mean().abs() < 0.1 * before[0, 70:78].mean().abs()
+
+
+def test_only_its_own_voice_is_filtered_and_a_blend_gets_its_share():
+    plain, filtered = (
+        leantts.Speaker(m, torch.device("cpu")) for m in (tiny_model(), filtered_model())
+    )
+    for voice, change in (("plain", 0), ("other", -20), ("other:1,plain:3", -5)):
+        before, after = (each.say("Good day.", voice=voice).samples for each in (plain, filtered))
+        assert level(after) - level(before) == pytest.approx(change, abs=0.5)
+
+
+def test_a_stored_model_of_version_4_and_a_voice_file_of_version_1_open_whole():
+    model = read_model(STORED)
+    assert model.card.version == 4
+    assert torch.equal(find_voice(model, "other").post_filter, steady(-20))
+    saved = find_voice(model, STORED / "blend.voice")
+    torch.testing.assert_close(saved.post_filter, steady(-10))
+    assert saved.style_for(9).tolist() == pytest.approx([-0.2, 0.3] * 4)
+
+
+def test_only_a_model_with_filters_has_the_new_version_and_it_needs_them(tmp_path):
+    save_model(replace(read_model(STORED), post_filters={}), tmp_path / "plain")
+    card = json.loads((tmp_path / "plain" / "model.json").read_text())
+    assert (card["version"], "post_filters" in card) == (1, False)
+    shutil.copytree(STORED, tmp_path / "copy", ignore=shutil.ignore_patterns("post_filters.*"))
+    with pytest.raises(leantts.LeanTTSError, match=r"post_filters\.safetensors is missing"):
+        read_model(tmp_path / "copy")
+
+
+@pytest.mark.slow
+def test_a_run_that_is_stopped_while_it_fits_them_is_completed_by_the_same_command(
+    recordings, tiny_base, tmp_path, monkeypatch
+):
+    def tune():
+        return leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=12)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(post_filters, "_LEAST_SECONDS", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(post_filters, "fit_post_filter", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            tune()
+    before = read_model(tmp_path / "run" / "model")
+    assert not before.post_filters
+    after = read_model(tune() / "model")
+    assert list(after.post_filters) == ["ann", "bob"]
+    assert (after.fingerprint(), after.card.voices) == (before.fingerprint(), before.card.voices)
+    # They suit only those weights.
+    further = leantts.finetune(recordings, tmp_path / "further", base=tmp_path / "run", steps=2)
+    assert not read_model(further / "last").post_filters
+
+
+@pytest.mark.slow
+def test_the_onnx_graph_filters_the_voices_that_have_a_filter(tmp_path):
+    out = leantts.export(STORED, tmp_path / "out", voice=STORED / "blend.voice")
+    session, packs = onnxruntime.InferenceSession(out / "model.onnx"), np.load(out / "voices.npz")
+    assert list(packs) == ["blend", "plain", "other"]
+    ids, speed = np.array([[0, 50, 60, 70, 80, 0]]), np.ones(1, "f4")
+    for name, change in (("blend", -10), ("plain", 0), ("other", -20)):
+        own, unknown = (
+            session.run(["waveform"], {"input_ids": ids, "style": style, "speed": speed})[0][0]
+            for style in (packs[name][0], packs[name][0] + np.float32(0.003))
+        )
+        assert level(own) - level(unknown) == pytest.approx(change, abs=1)
