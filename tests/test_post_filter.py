@@ -77,9 +77,11 @@ def test_a_fitted_filter_predicts_the_envelope_of_audio_that_it_has_not_seen():
 
 
 def test_only_its_own_voice_is_filtered_and_a_blend_gets_its_share():
-    plain, filtered = (
-        leantts.Speaker(m, torch.device("cpu")) for m in (tiny_model(), filtered_model())
-    )
+    model = filtered_model()
+    # Or it would clip, and be turned down.
+    model.network.decoder.vocoder.output.bias.data[:11] -= 3
+    filtered = leantts.Speaker(model, torch.device("cpu"))
+    plain = leantts.Speaker(replace(model, post_filters={}), torch.device("cpu"))
     for voice, change in (("plain", 0), ("other", -20), ("other:1,plain:3", -5)):
         before, after = (each.say("Good day.", voice=voice).samples for each in (plain, filtered))
         assert level(after) - level(before) == pytest.approx(change, abs=0.5)
@@ -131,12 +133,14 @@ def test_a_run_that_is_stopped_while_it_fits_them_is_completed_by_the_same_comma
 @pytest.mark.slow
 def test_the_onnx_graph_filters_the_voices_that_have_a_filter(tmp_path):
     out = leantts.export(STORED, tmp_path / "out", voice=STORED / "blend.voice")
-    session, packs = onnxruntime.InferenceSession(out / "model.onnx"), np.load(out / "voices.npz")
+    packs = np.load(out / "voices.npz")
     assert list(packs) == ["blend", "plain", "other"]
-    ids, speed = np.array([[0, 50, 60, 70, 80, 0]]), np.ones(1, "f4")
+
+    def level_of(style):
+        onnxruntime.set_seed(0)
+        inputs = {"input_ids": [[0, 50, 60, 70, 80, 0]], "style": style, "speed": np.ones(1, "f4")}
+        return level(onnxruntime.InferenceSession(out / "model.onnx").run(["waveform"], inputs)[0])
+
     for name, change in (("blend", -10), ("plain", 0), ("other", -20)):
-        own, unknown = (
-            session.run(["waveform"], {"input_ids": ids, "style": style, "speed": speed})[0][0]
-            for style in (packs[name][0], packs[name][0] + np.float32(0.003))
-        )
-        assert level(own) - level(unknown) == pytest.approx(change, abs=1)
+        unknown = packs[name][0] + np.float32(0.003)
+        assert level_of(packs[name][0]) - level_of(unknown) == pytest.approx(change, abs=1)

@@ -48,10 +48,11 @@ class Rendition:
     @classmethod
     @torch.no_grad()
     def of(cls, clip: Features, network: StyleTTS2, style: Tensor) -> "Rendition":
-        curves = (curve[None].to(style.device) for curve in (clip.pitch, clip.energy))
+        pitch, energy = (curve[None].to(style.device) for curve in (clip.pitch, clip.energy))
         wave, features = network.decoder.render(
             aligned_text(network, clip, style.device),
-            *curves,
+            pitch,
+            energy,
             style.chunk(2)[0][None],
             KeyedRNG((0,)),
         )
