@@ -8,6 +8,7 @@ speaker's references are their last five clips; a LibriSpeech speaker's, the res
 `two-people` counts the warnings on single speakers, and on pairs that take turns.
 """
 
+import os
 import shutil
 from itertools import pairwise
 from pathlib import Path
@@ -39,6 +40,7 @@ def clip_and_references(speech: Path, name: str, seconds: float) -> tuple[np.nda
 
 
 def voices(shared: Path, folder: Path, seconds: float, only: list[str] | None) -> None:
+    os.environ["LEANTTS_CACHE"] = str(folder / "cache")
     shutil.rmtree(cache_folder("voices"), ignore_errors=True)
     judge, speaker = Judge(shared), leantts.load("kokoro", device="cpu")
     built_in = spoken(speaker, SAID)

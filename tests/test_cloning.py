@@ -12,13 +12,15 @@ from tiny import hum, tiny_model
 
 import leantts
 from leantts.adaptation import cloning
-from leantts.adaptation.reference import clean_pieces
+from leantts.adaptation.alignment import WarpAligner
+from leantts.adaptation.reference import clean_pieces, read_speech
 from leantts.audio.io import read_audio, resample
 from leantts.audio.pitch import track_pitch
 from leantts.audio.quality import measure
 from leantts.catalog.folder import read_model, save_model
 from leantts.catalog.voices import find_voice
 from leantts.data.ingest.other_speakers import has_two_voices
+from leantts.errors import MismatchError
 from leantts.models.styletts2.post_filter import band_levels
 from leantts.server.voices import Voices
 
@@ -53,9 +55,9 @@ def speech(name, seconds):
 
 @pytest.mark.slow
 def test_a_recording_is_fitted_once_for_each_model_and_changes_no_weight(heard, clip, tiny_base):
-    speaker = leantts.load(tiny_base)
-    own = speaker.say("Good day.").samples
     with torch.inference_mode():
+        speaker = leantts.load(tiny_base)
+        own = speaker.say("Good day.").samples
         first = speaker.say("Good day.", like=clip).samples
     again = leantts.load(tiny_base).say("Good day.", like=shutil.copy(clip, clip.with_stem("copy")))
     assert len(heard) == 1
@@ -113,6 +115,27 @@ def test_an_unusable_recording_is_refused_before_any_work(samples, message, hear
     with pytest.raises(leantts.LeanTTSError, match=message):
         leantts.load(tiny_base).say("Hi.", like=clip)
     assert not heard
+
+
+def test_neither_a_knock_nor_a_long_pause_loses_the_speech(clip):
+    quiet, knock = hum(4, 140, 24000) / 20, np.random.default_rng(0).uniform(-1, 1, 2400)
+    soundfile.write(clip, np.r_[knock, quiet, np.zeros(32 * 24000), quiet], 24000)
+    assert 8 < len(read_speech(clip)) / 24000 < 9
+
+
+@pytest.mark.slow
+def test_a_piece_that_cannot_be_aligned_is_left_out(heard, clip, tiny_base, monkeypatch, caplog):
+    def features(aligner, *arguments):
+        if arguments[0] is heard[0]:
+            raise MismatchError("the transcript is much too short for the recording")
+        return original(aligner, *arguments)
+
+    original = WarpAligner.features
+    monkeypatch.setattr(WarpAligner, "features", features)
+    monkeypatch.setattr("leantts.adaptation.reference._LONGEST_PIECE_SECONDS", 2.5)
+    caplog.set_level("INFO")
+    assert leantts.load(tiny_base).say("Hi.", like=clip).samples.any()
+    assert "that are unclear" in caplog.text
 
 
 @pytest.mark.slow

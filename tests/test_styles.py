@@ -1,12 +1,13 @@
 """Speaking like a recording, and in sampled styles."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from tiny import hum
+from tiny import hum, tiny_model
 from tiny_original import whole_model
 
 import leantts
@@ -137,9 +138,11 @@ def test_a_mistake_is_raised_before_the_stream_begins(options, complaint, tmp_pa
         speaker_of(whole_model()).stream("jˈɛs.", phonemes=True, **options)
 
 
-def test_like_without_style_encoders_names_the_cure(tiny_base, recordings):
-    with pytest.raises(leantts.LeanTTSError, match=r"finetune .* --recipe voice"):
-        say(leantts.load(tiny_base), like=recordings / "0.wav")
+def test_like_with_neither_style_encoders_nor_a_voice_names_the_cause(recordings):
+    model = tiny_model()
+    voiceless = replace(model, card=model.card.model_copy(update={"voices": {}}))
+    with pytest.raises(leantts.LeanTTSError, match="nor a stored voice to start from"):
+        leantts.Speaker(voiceless, torch.device("cpu")).say("Hi.", like=recordings / "0.wav")
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ post-filter makes up what a style cannot hold. The model's weights stay as they 
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +17,14 @@ from torch import Tensor
 from leantts.adaptation.alignment import WarpAligner, aligned_text
 from leantts.adaptation.post_filter import Rendition, fit_post_filter
 from leantts.adaptation.recognition import transcribe
-from leantts.adaptation.reference import clean_pieces, read_reference, warn_of_second_voice
+from leantts.adaptation.reference import clean_pieces, read_speech, warn_of_second_voice
 from leantts.adaptation.starting_style import TYPICAL_PHONEMES, is_low, low_style
 from leantts.audio.io import AudioError
 from leantts.audio.mel import SAMPLE_RATE
 from leantts.catalog.voice_file import read_voice_file, write_voice_file
 from leantts.catalog.voices import find_voice
 from leantts.data.features import Features
-from leantts.errors import MismatchError
+from leantts.errors import LeanTTSError, MismatchError
 from leantts.losses.styletts2 import duration_losses, energy_loss, pitch_loss
 from leantts.losses.timbre import cepstral_loss, timbre_losses
 from leantts.models.styletts2.card import KOKORO_NAME, Model
@@ -58,7 +58,13 @@ _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 def clone_voice(model: Model, path: Path) -> Voice:
     """The voice of the recording `path`. It is fitted once for each model, and then cached."""
-    samples = read_reference(path)
+    if not model.card.voices:
+        raise LeanTTSError(
+            "This model has neither trained style encoders nor a stored voice to start from, so it "
+            "cannot take a voice from a recording. Train it further, or give another --model."
+        )
+    samples = read_speech(path)
+    warn_of_second_voice(samples, path)
     start = find_voice(model, None).style_for(TYPICAL_PHONEMES)
     key = hashlib.blake2b(samples.tobytes() + start.numpy().tobytes(), digest_size=12).hexdigest()
     file = cache_folder("voices") / f"{_METHOD}-{model.fingerprint()}-{key}.voice"
@@ -78,11 +84,10 @@ def _fit(model: Model, samples: np.ndarray, start: Tensor, path: Path) -> Voice:
     with progress_bar("Cloning the voice") as bar:
         bar.show(0, "transcribing", None)
         spoken = _transcribed(pieces, path)
-        warn_of_second_voice(np.concatenate(pieces), path)
         release_unused()
         bar.show(0.2, "aligning", None)
         style = _starting_style(model, samples, start).to(next(network.parameters()).device)
-        clips = list(_aligned(model, style, spoken, bandwidth, path))
+        clips = _aligned(model, style, spoken, bandwidth, path)
         acoustic, prosodic = style[None].chunk(2, dim=1)
         prosodic = _fit_prosodic_style(
             network, clips, prosodic, lambda done: bar.update(0.35 + 0.15 * done, "prosody")
@@ -130,18 +135,19 @@ def _aligned(
     spoken: Sequence[tuple[np.ndarray, str]],
     bandwidth: float,
     path: Path,
-) -> Iterator[Features]:
-    card, aligner = model.card, WarpAligner(model, style)
+) -> list[Features]:
+    card, aligner, clips = model.card, WarpAligner(model, style), []
     for piece, text in spoken:
         ids = SymbolTable(card.symbols).encode(phonemize(text, "en-us", card.text.alphabet))
         ids = ids[: card.architecture.bert.max_tokens - 2]
         tokens = torch.tensor([BOUNDARY_TOKEN, *ids, BOUNDARY_TOKEN])
         try:
-            yield aligner.features(piece, tokens, _LEVEL_DB, bandwidth)
-        except MismatchError as error:
-            raise AudioError(
-                path, "has speech that cannot be followed. Give a clearer recording"
-            ) from error
+            clips.append(aligner.features(piece, tokens, _LEVEL_DB, bandwidth))
+        except MismatchError:
+            logger.info("Left out %.0f s of %s that are unclear.", len(piece) / SAMPLE_RATE, path)
+    if not clips:
+        raise AudioError(path, "has speech that cannot be followed. Give a clearer recording")
+    return clips
 
 
 def _fit_prosodic_style(

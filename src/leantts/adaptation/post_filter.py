@@ -20,6 +20,8 @@ from leantts.models.styletts2.model import StyleTTS2
 from leantts.models.styletts2.post_filter import BANDS, band_levels, filter_inputs
 from leantts.runtime.rng import KeyedRNG
 
+# Of a clip: 13 s, which need less memory than a training step.
+_MOST_FRAMES = 520
 # More would follow single harmonics, and not the envelope.
 _CEPSTRA_A_BAND = 0.58
 # In frames, on standardised inputs.
@@ -48,18 +50,16 @@ class Rendition:
     @classmethod
     @torch.no_grad()
     def of(cls, clip: Features, network: StyleTTS2, style: Tensor) -> "Rendition":
-        pitch, energy = (curve[None].to(style.device) for curve in (clip.pitch, clip.energy))
+        frames, device = min(clip.frames, _MOST_FRAMES), style.device
+        pitch, energy, real = (each[None] for each in clip.crop(0, frames))
+        text, acoustic = aligned_text(network, clip, device)[..., :frames], style.chunk(2)[0][None]
         wave, features = network.decoder.render(
-            aligned_text(network, clip, style.device),
-            pitch,
-            energy,
-            style.chunk(2)[0][None],
-            KeyedRNG((0,)),
+            text, pitch.to(device), energy.to(device), acoustic, KeyedRNG((0,))
         )
         inputs = filter_inputs(features, band_levels(wave))[0].T[:-1].cpu()
-        weights = 1 + (clip.energy - clip.energy.quantile(0.95)) / PAUSE_DEPTH
+        weights = 1 + (energy[0] - energy.quantile(0.95)) / PAUSE_DEPTH
         bands = bands_within(BANDS, SAMPLE_RATE / 2, clip.bandwidth[None])
-        recorded = band_levels(clip.wave[None])[0].T[:-1]
+        recorded = band_levels(real)[0].T[:-1]
         return cls(inputs, recorded, weights.clamp(0, 1), int(bands.sum()))
 
 

@@ -21,29 +21,47 @@ _SILENT_RMS = 1e-4
 # More adds time and memory, and little else.
 _USED_SECONDS = 30
 _LONGEST_FILE_SECONDS = 3600
-# What is left of a clip of 3 s once its ends are trimmed.
-_LEAST_SECONDS = 2.0
+# What is left of a clip of 3 s without its pauses.
+_LEAST_SECONDS = 1.5
+# On each side of a sound: 0.3 s.
+_KEPT_WINDOWS = 14
 # A piece must fit the text encoders, and bounds the memory.
 _LONGEST_PIECE_SECONDS = 12
 
 
 def read_reference(path: Path) -> np.ndarray:
-    """The first 30 s of a recording at 24 kHz, without the silence at its ends."""
+    """For style encoders: the first 30 s of a recording, without the silence at its ends."""
+    samples, power = _read(path)
+    loud = np.flatnonzero(power > power.max() * 10 ** (-_RANGE_DB / 10))
+    return samples[loud[0] * _STRIDE : (loud[-1] + 1) * _STRIDE][: _USED_SECONDS * SAMPLE_RATE]
+
+
+def read_speech(path: Path) -> np.ndarray:
+    """For cloning: the first 30 s of a recording, once its pauses have been shortened."""
+    samples, power = _read(path)
+    # Not from the loudest window, which may be a knock on the microphone.
+    usual = np.quantile(power[power >= _SILENT_RMS**2], 0.95)
+    loud = power > usual * 10 ** (-_RANGE_DB / 10)
+    if (seconds := loud.sum() * _STRIDE / SAMPLE_RATE) < _LEAST_SECONDS:
+        raise AudioError(
+            path, f"is too short: it has {seconds:.1f} s of sound. Give 3 to 30 s of speech"
+        )
+    kept = sliding_window_view(np.pad(loud, _KEPT_WINDOWS), 2 * _KEPT_WINDOWS + 1).any(axis=1)
+    return samples[kept.repeat(_STRIDE)[: len(samples)]][: _USED_SECONDS * SAMPLE_RATE]
+
+
+def _read(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A recording at 24 kHz, and its power in each window."""
     samples, rate = read_audio(path, max_seconds=_LONGEST_FILE_SECONDS)
     samples = resample(samples, rate, SAMPLE_RATE)
     power = _power(samples)
     if power.max() < _SILENT_RMS**2:
         raise AudioError(path, "is silent. Give a recording of a few seconds of speech")
-    loud = np.flatnonzero(power > power.max() * 10 ** (-_RANGE_DB / 10))
-    return samples[loud[0] * _STRIDE : (loud[-1] + 1) * _STRIDE][: _USED_SECONDS * SAMPLE_RATE]
+    return samples, power
 
 
 def clean_pieces(samples: np.ndarray, path: Path) -> tuple[list[np.ndarray], float]:
-    """A reference, denoised if it is noisy and cut at its quietest points, and its bandwidth."""
-    if (seconds := len(samples) / SAMPLE_RATE) < _LEAST_SECONDS:
-        raise AudioError(
-            path, f"is too short: it has {seconds:.1f} s of sound. Give 3 to 30 s of speech"
-        )
+    """Speech, denoised if it is noisy and cut at its quietest points, and its bandwidth."""
     quality = measure(samples, SAMPLE_RATE)
     if (quality.excess or 0) > 0:
         logger.info("%s is noisy or reverberant, so a denoised copy is used.", path)

@@ -31,6 +31,10 @@ def write_voice_file(path: Path, voice: Voice, model: Model) -> None:
     write_tensors(path, tensors, VoiceCard(model=model.fingerprint(), language=voice.language))
 
 
+def language_of_voice_file(path: Path) -> str | None:
+    return read_described_tensors(path, VoiceCard)[0].language
+
+
 def read_voice_file(path: Path, model: Model) -> Voice:
     """The voice in `path`, which must have been made for `model`."""
     if path.stat().st_size > _MOST_BYTES:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from leantts.audio.io import AUDIO_SUFFIXES
-from leantts.catalog.voice_file import SUFFIX, read_voice_file
+from leantts.catalog.voice_file import SUFFIX, language_of_voice_file, read_voice_file
 from leantts.config import parse_path
 from leantts.errors import LeanTTSError
 from leantts.formats.styletts2.kokoro import KOKORO, ONNX_REPO
@@ -59,12 +59,15 @@ def find_voice(model: Model, wanted: str | Path | None) -> Voice:
 def voice_language(card: Card, wanted: str | Path | None) -> str | None:
     """The language that the name of one of Kokoro's voices, or of its file, stands for.
 
-    A blend has that of its heaviest voice. None means the model's language.
+    A `.voice` file says its own, and a blend has that of its heaviest voice. None means the
+    model's language.
     """
     if wanted is None:
         return None
     name, _ = max(_parts(card, str(wanted)), key=lambda part: part[1])
     path, member = _file_and_member(name)
+    if name not in card.voices and path.suffix.lower() == SUFFIX and path.is_file():
+        return language_of_voice_file(path)
     stem = (member or path.stem).lower()
     is_kokoros = name not in card.voices and _KOKORO_NAME.match(stem)
     return KOKORO_LANGUAGES.get(stem[0]) if is_kokoros else None

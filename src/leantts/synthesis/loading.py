@@ -28,6 +28,8 @@ _WITH_VOCODER: dict[type[AnyModel], Callable[[Any, Vocoder, torch.device], Speak
 }
 
 
+# Cloning a voice takes gradients through the weights.
+@torch.inference_mode(False)
 def load(
     model: str | Path = DEFAULT_MODEL, *, vocoder: str | Path | None = None, device: str = "auto"
 ) -> Speaker:

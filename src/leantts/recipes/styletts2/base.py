@@ -11,11 +11,12 @@ from torch import nn
 from leantts.catalog.families import require_family
 from leantts.catalog.folder import warn_of_lost_map
 from leantts.catalog.resolve import open_model
+from leantts.data.features import Features
 from leantts.data.prepare import require_source
 from leantts.data.sampler import speakers_of
 from leantts.models.styletts2.card import Model, text_digest
 from leantts.recipes.base import ConfigT, CorpusPhase, Recipe, RecipeOptions
-from leantts.recipes.corpus import Corpus
+from leantts.recipes.corpus import Corpus, Example
 from leantts.recipes.pronunciations import with_pronunciations
 from leantts.recipes.source import SourceReader
 from leantts.recipes.styletts2.builders import (
@@ -124,7 +125,12 @@ class StyleTTS2Recipe(Recipe[TrainableStyleTTS2, ConfigT]):
     def finish(self, folder: Path, corpus: Corpus, steps: int, until: float) -> bool:
         if not self.model.learns_styles:
             return False
-        return add_post_filters(self.model, corpus, folder, steps * self.config.batch, until)
+        samples = steps * self.config.batch
+        return add_post_filters(self.model, corpus, self.features_of, folder, samples, until)
+
+    def features_of(self, example: Example) -> Features:
+        """A clip's features as the phases train on them."""
+        return Features.read(example.features_file)
 
     def memory_saving_changes(self) -> dict[str, Mapping[str, Any]]:
         if (crop := getattr(self.config, "crop", SHORTEST_CROP)) <= SHORTEST_CROP:

@@ -2,16 +2,16 @@
 
 import logging
 import time
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
 from leantts.adaptation.post_filter import Rendition, fit_post_filter
 from leantts.audio.mel import HOP, SAMPLE_RATE
-from leantts.catalog.folder import read_model, save_model
+from leantts.catalog.folder import CARD_FILE, read_card, save_model
 from leantts.data.features import Features
+from leantts.models.styletts2.card import Card, Model
 from leantts.progress import progress_bar
-from leantts.recipes.corpus import Corpus
+from leantts.recipes.corpus import Corpus, Example
 from leantts.recipes.styletts2.model import TrainableStyleTTS2
 
 logger = logging.getLogger(__name__)
@@ -25,45 +25,49 @@ _MOST_SECONDS_IN_ALL = 1200
 
 
 def add_post_filters(
-    model: TrainableStyleTTS2, corpus: Corpus, folder: Path, samples: int, until: float
+    model: TrainableStyleTTS2,
+    corpus: Corpus,
+    features_of: Callable[[Example], Features],
+    folder: Path,
+    samples: int,
+    until: float,
 ) -> bool:
     """Fit and store the post-filters of the model in `folder`, whose weights `model` takes on.
 
     The audio that is used grows with the `samples` that the run has trained on, and ends when
     `time.monotonic()` is `until`. Returns whether any voice got a filter.
     """
-    wanted = min(
-        samples * _SECONDS_A_SAMPLE, _MOST_SECONDS * len(model.speakers), _MOST_SECONDS_IN_ALL
-    )
+    names = model.speakers
+    wanted = min(samples * _SECONDS_A_SAMPLE, _MOST_SECONDS * len(names), _MOST_SECONDS_IN_ALL)
     if wanted < _LEAST_SECONDS:
         return False
     model.restore(folder)
-    styles = dict(
-        zip(model.speakers, model.learned_styles(range(len(model.speakers))), strict=True)
-    )
-    renditions, seconds = defaultdict(list), defaultdict[str, float](float)
     model.eval()
+    styles = dict(zip(names, model.learned_styles(range(len(names))), strict=True))
+    waiting: dict[str, list[Example]] = {name: [] for name in names}
+    for example in reversed(corpus.training):
+        waiting[example.clip.speaker].append(example)
+    renditions: dict[str, list[Rendition]] = {name: [] for name in names}
+    seconds = dict.fromkeys(names, 0.0)
     with progress_bar("Fitting the post-filter") as bar:
-        for example in corpus.training:
-            if sum(seconds.values()) >= wanted or time.monotonic() > until:
-                break
-            name, clip = example.clip.speaker, Features.read(example.features_file)
-            renditions[name].append(Rendition.of(clip, model.network, styles[name]))
-            seconds[name] += len(clip.pitch) * HOP / SAMPLE_RATE
+        while any(waiting.values()) and sum(seconds.values()) < wanted and time.monotonic() < until:
+            # One speaker after another gets enough, and then whoever has least gets more.
+            left = [name for name in names if waiting[name]]
+            short = [name for name in left if seconds[name] < _LEAST_SECONDS]
+            name = short[0] if short else min(left, key=seconds.__getitem__)
+            rendition = Rendition.of(features_of(waiting[name].pop()), model.network, styles[name])
+            if rendition.inputs.isfinite().all():
+                renditions[name].append(rendition)
+                seconds[name] += len(rendition.inputs) * HOP / SAMPLE_RATE
             bar.update(sum(seconds.values()) / wanted)
-    filters = {
-        name: fit_post_filter(renditions[name])
-        for name in model.speakers
-        if seconds[name] >= _LEAST_SECONDS
-    }
-    if len(filters) < len(model.speakers):
+    filters = {n: fit_post_filter(renditions[n]) for n in names if seconds[n] >= _LEAST_SECONDS}
+    if missing := len(names) - len(filters):
         logger.info(
             "%d of %d voices have no post-filter, for lack of speech, steps or minutes.",
-            *(len(model.speakers) - len(filters), len(model.speakers)),
+            *(missing, len(names)),
         )
     if filters:
-        stored = read_model(folder)
-        # The run's own tensors, so that no file of the folder being replaced stays mapped.
-        stored = replace(stored, network=model.network, support=getattr(model, "support", None))
-        save_model(replace(stored, post_filters=filters), folder)
+        card, support = read_card(folder / CARD_FILE), getattr(model, "support", None)
+        assert isinstance(card, Card)
+        save_model(Model(card, model.network, support, post_filters=filters), folder)
     return bool(filters)

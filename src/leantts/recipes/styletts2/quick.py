@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +67,7 @@ class QuickConfig(RecipeConfig):
     start_voice: str | None = None
     # Rounds of Viterbi training that refine the warped alignment.
     align_rounds: int = Field(default=0, ge=0, le=100)
+    early_stopping: bool = True
 
 
 _CONFIGS = {
@@ -80,6 +81,7 @@ class QuickRecipe(StyleTTS2Recipe[QuickConfig]):
     """Learns a style vector for each speaker and, in `quick`, adapts predictor and decoder."""
 
     half_precision = torch.float16
+    _aligner: HMMAligner | None = None
 
     def __init__(self, options: RecipeOptions, reader: SourceReader) -> None:
         super().__init__(options, reader)
@@ -106,12 +108,15 @@ class QuickRecipe(StyleTTS2Recipe[QuickConfig]):
         return _NEW_LANGUAGE
 
     def phases(self, model: TrainableStyleTTS2, corpus: Corpus) -> list[Phase]:
-        aligner = None
         if corpus.training and (rounds := self.config.align_rounds):
             clips = (Features.read(example.features_file) for example in corpus.training)
-            aligner = HMMAligner(clips, model.card.symbols, rounds)
-        arguments = model, self.config, corpus, self.seed, self._largest, aligner
+            self._aligner = HMMAligner(clips, model.card.symbols, rounds)
+        arguments = model, self.config, corpus, self.seed, self._largest, self.features_of
         return [ProsodyPhase(*arguments), TimbrePhase(*arguments)]
+
+    def features_of(self, example: Example) -> Features:
+        features = super().features_of(example)
+        return features if self._aligner is None else self._aligner.realign(features)
 
     def feature_cache(self) -> FeatureCache:
         return WarpExtractor(self._base, self.model.learned_styles([0])[0].detach(), self.dataset)
@@ -142,10 +147,10 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
         corpus: Corpus,
         seed: int,
         largest: Features,
-        aligner: HMMAligner | None = None,
+        features_of: Callable[[Example], Features],
     ) -> None:
         super().__init__(model, config, corpus, seed)
-        self._largest, self._aligner = largest, aligner
+        self._largest, self._features_of = largest, features_of
 
     @abstractmethod
     def sample_losses(self, samples: Sequence[QuickSample]) -> dict[str, Tensor]:
@@ -157,10 +162,7 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
     def sample(self, example: Example, key: SampleKey) -> QuickSample:
         speaker = self.model.speakers.index(example.clip.speaker)
         seed = seed_of(*key, example.clip.id)
-        features = Features.read(example.features_file)
-        if self._aligner is not None:
-            features = self._aligner.realign(features)
-        return QuickSample(features, speaker, seed, example.label)
+        return QuickSample(self._features_of(example), speaker, seed, example.label)
 
     def largest_sample(self) -> QuickSample:
         return QuickSample(self._largest, speaker=0, seed=0)
@@ -168,7 +170,9 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
     def lr_factor(self, step: int, progress: float) -> float:
         return warm_then_decay(step, progress)
 
-    def _patience(self, least: int, samples_in_corpus: float) -> int:
+    def _patience(self, least: int, samples_in_corpus: float) -> int | None:
+        if not self.config.early_stopping:
+            return None
         return max(least, round(_PATIENT_EPOCHS * samples_in_corpus / self.batch_size))
 
 
@@ -180,7 +184,7 @@ class ProsodyPhase(QuickPhase):
     # On a minute of speech the predictor is at its best early, and validating it is cheap.
     validations = 10
 
-    def patience(self) -> int:
+    def patience(self) -> int | None:
         return self._patience(_PROSODY_PATIENCE, len(self.corpus.training))
 
     def param_groups(self) -> list[ParamGroup]:
@@ -249,7 +253,7 @@ class TimbrePhase(QuickPhase):
     share = 0.8
     min_validation_samples = 4
 
-    def patience(self) -> int:
+    def patience(self) -> int | None:
         seconds = sum(example.clip.seconds for example in self.corpus.training)
         return self._patience(_TIMBRE_PATIENCE, seconds / self.config.crop)
 
