@@ -24,6 +24,7 @@ from tiny_nvidia import TACOTRON_V2
 from tiny_original import whole_model
 
 import leantts
+from leantts.adaptation import cloning
 from leantts.catalog import resolve
 from leantts.catalog.folder import read_model, save_model
 from leantts.cli.commands import app
@@ -70,11 +71,13 @@ def made_small(words):
 
 @pytest.fixture
 def newcomer(tiny_base, recordings, tmp_path, monkeypatch):
-    """A working folder with `recordings/` in it."""
+    """A working folder with `recordings/` and `me.wav` in it."""
+    shutil.copy(recordings / "0.wav", tmp_path / "me.wav")
     shutil.copytree(recordings, tmp_path / "recordings")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(resolve, "download", lambda repo, name: repo)
     monkeypatch.setattr(resolve, "open_kokoro", lambda _: read_model(tiny_base))
+    monkeypatch.setattr(cloning, "transcribe", lambda _: ["the river runs past the mill."])
     monkeypatch.setattr(evaluate, "Transcriber", lambda _: lambda *_: "words")
     monkeypatch.setattr(evaluate, "Likeness", lambda _: Mock(return_value=0.5, ceiling=lambda: 1))
     monkeypatch.setattr(evaluate, "quality", lambda *_: 3.0)

@@ -36,6 +36,7 @@ def make(kind, corpus, *, batch=5, seed=0, meta_copy=False):
         corpus,
         seed,
         Features.blank(160, 128),
+        lambda example: Features.read(example.features_file),
     )
 
 
