@@ -102,7 +102,7 @@ class Speaker:
         in its own.
 
         `like` is a recording whose voice to speak in, with its speaker's consent. On Kokoro, its
-        first use takes up to a minute.
+        first use takes about a minute.
 
         A model with style diffusion samples a style for each sentence in `diffusion_steps` (5)
         steps, following the text as strongly as `guidance` (1) says. The sample then makes up
