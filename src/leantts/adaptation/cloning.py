@@ -84,7 +84,7 @@ def _fit(model: Model, samples: np.ndarray, start: Tensor, path: Path) -> Voice:
     with progress_bar("Cloning the voice") as bar:
         bar.show(0, "transcribing", None)
         spoken = _transcribed(pieces, path)
-        release_unused()
+        release_unused(cycles=True)
         bar.show(0.2, "aligning", None)
         style = _starting_style(model, samples, start).to(next(network.parameters()).device)
         clips = _aligned(model, style, spoken, bandwidth, path)
@@ -92,10 +92,12 @@ def _fit(model: Model, samples: np.ndarray, start: Tensor, path: Path) -> Voice:
         prosodic = _fit_prosodic_style(
             network, clips, prosodic, lambda done: bar.update(0.35 + 0.15 * done, "prosody")
         )
+        release_unused()
         acoustic = _fit_acoustic_style(
             network, clips, acoustic, lambda done: bar.update(0.5 + 0.35 * done, "timbre")
         )
         style = torch.cat([acoustic, prosodic], dim=1)
+        release_unused()
         bar.update(0.85, "post-filter")
         post_filter = fit_post_filter([Rendition.of(clip, network, style[0]) for clip in clips])
     if not (style.isfinite().all() and post_filter.isfinite().all()):
