@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from leantts.audio.cepstra import cosine_basis
+
 _CEPSTRA = 16
 # What it costs to move on by 0, 1, 2 or 3 reference frames, beside a distance between 0 and 2.
 _MOVE_COSTS = np.array([0.1, 0.0, 0.1, 0.4])
@@ -13,8 +15,7 @@ def _frame_features(mel: np.ndarray) -> np.ndarray:
     bands = len(mel)
     # Digital silence lies far below any room's, and would dominate the normalisation.
     mel = np.maximum(mel, np.quantile(mel, 0.95) - 3.0)
-    cosines = np.cos(np.pi / bands * np.outer(np.arange(_CEPSTRA), np.arange(bands) + 0.5))
-    cepstra = (cosines @ mel).T
+    cepstra = mel.T @ cosine_basis(bands, range(_CEPSTRA))
     both = np.concatenate([cepstra, np.gradient(cepstra, axis=0)], axis=1)
     both = (both - both.mean(0)) / (both.std(0) + 1e-6)
     # Loudness tells speech from pause whoever speaks, which the finer terms do not.

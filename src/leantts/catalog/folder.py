@@ -52,6 +52,13 @@ def require_unused(folder: Path) -> None:
         raise LeanTTSError(f"{nearest} is not a folder, so {folder} cannot be made. Give another.")
 
 
+def require_new_file(path: Path) -> None:
+    """Raise unless the file `path` can be created without overwriting anything."""
+    if path.exists():
+        raise LeanTTSError(f"{path} exists already, and is never overwritten. Give a new name.")
+    require_unused(path)
+
+
 def save_model(model: AnyModel, folder: Path) -> None:
     """Write `model` to `folder` atomically. `support.safetensors` is written if it has support."""
     with atomic_folder(folder) as draft:

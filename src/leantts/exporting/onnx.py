@@ -10,9 +10,8 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from leantts.catalog.folder import require_unused, warn_of_lost_map
+from leantts.catalog.folder import require_new_file, require_unused, warn_of_lost_map
 from leantts.catalog.resolve import open_model
-from leantts.errors import LeanTTSError
 from leantts.exporting.check import Speak, check_speech
 from leantts.exporting.graph import speech_graph
 from leantts.exporting.kokoro import vocabulary
@@ -34,12 +33,11 @@ def export_onnx(
     is_file = out.suffix.lower() == ".onnx"
     graph = out if is_file else out / "model.onnx"
     voices = out.with_suffix(".voices.npz") if is_file else out / "voices.npz"
-    for place in (graph, voices) if is_file else (out,):
-        if is_file and place.exists():
-            raise LeanTTSError(
-                f"{place} exists already, and is never overwritten. Give a new name."
-            )
-        require_unused(place)
+    if is_file:
+        require_new_file(graph)
+        require_new_file(voices)
+    else:
+        require_unused(out)
     model = open_model(name, STYLE_MODULES)
     warn_of_lost_map(model)
     require_speech(model.card)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from leantts.catalog.folder import require_unused
+from leantts.catalog.folder import require_new_file
 from leantts.catalog.resolve import open_model
 from leantts.catalog.voice_file import SUFFIX, write_voice_file
 from leantts.errors import LeanTTSError
@@ -19,9 +19,7 @@ def export_voice(
     """Write `voice`, or the voice of the recording `like`, to `out`. Returns a report."""
     if out.suffix.lower() != SUFFIX:
         raise LeanTTSError(f"A voice file's name ends in {SUFFIX}, as in -o me{SUFFIX}.")
-    if out.exists():
-        raise LeanTTSError(f"{out} exists already, and is never overwritten. Give a new name.")
-    require_unused(out)
+    require_new_file(out)
     if like is None and voice is None:
         raise LeanTTSError("Name the voice to save, with --like or --voice.")
     model = open_model(name, STYLE_MODULES)
