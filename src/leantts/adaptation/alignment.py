@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from leantts.audio.dtw import LONGEST_MOVE, carry_durations, warp
+from leantts.audio.environment import Environment
 from leantts.audio.mel import FRAME, SAMPLE_RATE, frame_energy, model_mel
 from leantts.audio.pitch import track_pitch
 from leantts.audio.waveform import standardize
@@ -16,7 +17,7 @@ from leantts.models.styletts2.card import Model
 from leantts.models.styletts2.decoder import VOICED_ABOVE_HZ
 from leantts.models.styletts2.model import BOUNDARY_TOKEN, Prosody, StyleTTS2
 from leantts.runtime.device import to_device
-from leantts.runtime.rng import KeyedRNG
+from leantts.runtime.rng import KeyedRNG, seed_of
 from leantts.text.phonemes import phonemize
 from leantts.text.symbols import SymbolTable
 
@@ -45,16 +46,28 @@ class WarpAligner:
         self._style = style
 
     def features(
-        self, samples: np.ndarray, tokens: Tensor, level: float, bandwidth: float
+        self,
+        samples: np.ndarray,
+        tokens: Tensor,
+        level: float,
+        bandwidth: float,
+        original: np.ndarray | None = None,
     ) -> Features:
-        """The features of 24 kHz speech that says `tokens`, trimmed and brought to `level` dBFS."""
+        """The features of 24 kHz speech that says `tokens`, trimmed and brought to `level` dBFS.
+
+        If the speech is denoised, `original` is its recording.
+        """
+        recorded = standardize(
+            samples if original is None else original, SAMPLE_RATE, level, samples
+        )
         samples = standardize(samples, SAMPLE_RATE, level)
-        samples = samples[: len(samples) // FRAME * FRAME]
+        samples, recorded = (each[: len(samples) // FRAME * FRAME] for each in (samples, recorded))
         wave = torch.from_numpy(samples)
         mel = model_mel(wave)[:, :-1]
         energy = frame_energy(mel)
         durations, base_voices = self.align(tokens, mel)
-        pitch, tracked = track_pitch(samples)
+        # The tracker follows a weak fundamental through noise, but not through a denoiser.
+        pitch, tracked = track_pitch(recorded)
         # The base learnt from curves that run on through most consonants, and a pitch tracker's
         # do not. Following the base there keeps its decoder on familiar input.
         voiced = tracked | (base_voices & (energy.numpy() > _QUIETEST_VOICED))
@@ -65,6 +78,9 @@ class WarpAligner:
             pitch=torch.from_numpy(np.where(voiced, pitch, np.float32(0))),
             energy=energy,
             bandwidth=torch.tensor(bandwidth),
+            environment=None
+            if original is None
+            else Environment.of(recorded, seed_of(tokens.tolist())),
         )
 
     @torch.no_grad()

@@ -3,6 +3,9 @@
 The decoder speaks each clip with its true durations, pitch and energy. A ridge regression then
 predicts the difference from the recording's cepstrum. A regression shrinks towards the mean, which
 sounds muffled, so a linear optimal transport map gives its output the recordings' covariance.
+
+Noise and reverberation are not to be learnt. They are added to the filtered speech before it is
+compared, and the regression is repeated on what difference remains.
 """
 
 from collections.abc import Sequence
@@ -14,7 +17,7 @@ from torch.nn import functional as F
 
 from leantts.adaptation.alignment import aligned_text
 from leantts.audio.cepstra import cosine_basis
-from leantts.audio.mel import PAUSE_DEPTH, SAMPLE_RATE, bands_within
+from leantts.audio.mel import HOP, PAUSE_DEPTH, SAMPLE_RATE, bands_within
 from leantts.data.features import Features
 from leantts.models.styletts2.model import StyleTTS2
 from leantts.models.styletts2.post_filter import BANDS, band_levels, filter_inputs
@@ -36,6 +39,8 @@ _EDGE_BANDS = 4
 # Durations are only roughly right, so a frame is paired with the best one this near, as judged
 # over a window of frames.
 _MOST_SHIFT, _SHIFT_WINDOW = 3, 7
+# Of the regression. Under noise, each one closes only a part of the difference.
+_ROUNDS, _ROUNDS_IN_NOISE = 2, 6
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class Rendition:
     recorded: Tensor  # the recording's `band_levels`
     weights: Tensor  # from 0 in pauses to 1 in the loudest frames
     bands: int  # how many of them the recording holds
+    noise: Tensor | None = None  # its mean power in each band, if it is not clean
+    decay: Tensor | None = None  # the share of a frame's power that each later frame then gets
 
     @classmethod
     @torch.no_grad()
@@ -59,8 +66,23 @@ class Rendition:
         inputs = filter_inputs(features, band_levels(wave))[0].T[:-1].cpu()
         weights = 1 + (energy[0] - energy.quantile(0.95)) / PAUSE_DEPTH
         bands = bands_within(BANDS, SAMPLE_RATE / 2, clip.bandwidth[None])
+        noise = decay = None
+        if environment := clip.environment and clip.environment.crop(0, real.shape[1]):
+            real, noise = environment.recording[None], band_levels(environment.noise[None])
+            noise = noise[0].mean(1).exp()
+            # Each frame is centred on its first sample.
+            power = F.pad(environment.response.square(), (HOP // 2, HOP))
+            decay = power.unfold(0, HOP, HOP).sum(1)
         recorded = band_levels(real)[0].T[:-1]
-        return cls(inputs, recorded, weights.clamp(0, 1), int(bands.sum()))
+        return cls(inputs, recorded, weights.clamp(0, 1), int(bands.sum()), noise, decay)
+
+    def in_environment(self, levels: Tensor) -> Tensor:
+        """The `levels` of speech, (frames, first bands), in this recording's noise and room."""
+        if self.noise is None or self.decay is None:
+            return levels
+        power = F.pad(levels.exp().T[:, None], (len(self.decay) - 1, 0))
+        power = F.conv1d(power, self.decay.flip(0).to(power)[None, None])[:, 0].T
+        return (power + self.noise[: levels.shape[1]]).log()
 
 
 def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
@@ -88,16 +110,39 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
         slopes = torch.linalg.solve(gram, design.T @ (weights[:, None] * (wanted - spoken)))
         return regressors @ slopes, constant * (shares @ (wanted - spoken))
 
-    varying, steady = regress(target)
-    varying, steady = regress(_realigned(target, inputs @ (own + varying + steady)))
-    filtered = own + varying + steady
+    unfiltered = inputs[:, -1 - BANDS : -1][:, :bands]
+    levels, is_clean = unfiltered, all(each.noise is None for each in renditions)
+    for index in range(_ROUNDS if is_clean else _ROUNDS_IN_NOISE):
+        wanted = _speech_in(target, levels, renditions, basis, realign=index > 0)
+        varying, steady = regress(wanted)
+        levels = unfiltered + inputs @ (varying + steady) @ basis.T
+    filtered, wanted = own + varying + steady, _speech_in(target, levels, renditions, basis)
     predicted = inputs[speech] @ filtered
-    stretch = _transport(predicted, target[speech]) - torch.eye(cepstra)
+    stretch = _transport(predicted, wanted[speech]) - torch.eye(cepstra)
     varying = varying + (filtered - constant * predicted.mean(0)) @ stretch
 
     taper = (torch.arange(bands) / _STEADY_BANDS).clamp(max=1)
     matrix = (_GAIN * taper * (varying @ basis.T) + steady @ basis.T).T
     return torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)]).float()
+
+
+def _speech_in(
+    target: Tensor,
+    levels: Tensor,
+    renditions: Sequence[Rendition],
+    basis: Tensor,
+    realign: bool = False,
+) -> Tensor:
+    """The cepstra of the speech alone in recordings whose own are `target`.
+
+    `levels` are the estimate so far. They stay as they are where noise or reverberation hides them.
+    """
+    parts = zip(renditions, levels.split([len(each.inputs) for each in renditions]), strict=True)
+    expected = torch.cat([each.in_environment(part) for each, part in parts])
+    if realign:
+        target = _realigned(target, expected @ basis)
+    audible = ((levels - expected) / 2).exp().clamp(max=1)
+    return (levels + audible * (target @ basis.T - expected)) @ basis
 
 
 def _realigned(target: Tensor, predicted: Tensor) -> Tensor:

@@ -27,10 +27,8 @@ _MEMORY = 0.9
 # Pauses hold nothing to harm, so they are lowered further. A frame is in one if no band of 500 Hz
 # near it has a gain above these.
 _PAUSE_GAIN_DB, _PAUSE_GAINS, _BAND_BINS, _NEAR_FRAMES = -15, (0.4, 0.6), 21, 9
-_LATE_FRAMES = 5
-# The share of late reverberation that is removed rises over these reverberation times, so that
-# clips of one room on either side of the limit come out alike.
-_ROOM_SECONDS, _ROOM_SHARES = (REVERBERANT_SECONDS - 0.05, REVERBERANT_SECONDS + 0.05), (0, 0.5)
+_LATE_FRAMES, _LATE_SHARE = 5, 0.5
+_ROOM_SECONDS = (REVERBERANT_SECONDS - 0.05, REVERBERANT_SECONDS + 0.05)
 
 # exp(E1(v) / 2), with the exponential integral summed over a logarithmic grid.
 _V = np.geomspace(1e-6, 30, 2000)
@@ -46,12 +44,20 @@ def denoise(samples: np.ndarray, rate: int) -> np.ndarray:
     if seconds := reverberation_time(audible, noise, frequencies(rate)):
         earlier = np.pad(moving_mean(power, 3), [(_LATE_FRAMES, 0), (0, 0)])[:-_LATE_FRAMES]
         decay = 10 ** (-6 * _LATE_FRAMES / FRAMES_A_SECOND / seconds)
-        noise = noise + float(np.interp(seconds, _ROOM_SECONDS, _ROOM_SHARES)) * decay * earlier
+        noise = noise + _LATE_SHARE * room_share(seconds) * decay * earlier
     ratios = power / noise
     # One direction alone lags, and blunts the onsets of sounds.
     gains = np.sqrt(_gains(ratios) * _gains(ratios[::-1])[::-1])
     gains = gains.clip(min=10 ** (_LEAST_GAIN_DB / 20)) * _pause_gains(gains)[:, None]
     return istft(spectra * gains, rate, len(samples))
+
+
+def room_share(seconds: float) -> float:
+    """How far a reverberation time counts as a room's, from 0 to 1.
+
+    It rises gradually, so that clips of one room on either side of the limit come out alike.
+    """
+    return float(np.interp(seconds, _ROOM_SECONDS, (0, 1)))
 
 
 def _gains(ratios: np.ndarray) -> np.ndarray:

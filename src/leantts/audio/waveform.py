@@ -37,11 +37,16 @@ def speech_level(samples: np.ndarray, rate: int) -> float:
     return 20 * float(np.log10(rms))
 
 
-def standardize(samples: np.ndarray, rate: int, level: float) -> np.ndarray:
-    """Trim a recording's silence, scale its speech to `level` dBFS, and pad both ends equally."""
+def standardize(
+    samples: np.ndarray, rate: int, level: float, like: np.ndarray | None = None
+) -> np.ndarray:
+    """Trim a recording's silence, scale its speech to `level` dBFS, and pad both ends equally.
+
+    With `like`, another version of the recording, it is cut and scaled as that would be.
+    """
     window, kept = round(_WINDOW_SECONDS * rate), round(_KEPT_SECONDS * rate)
     centred = samples - samples.mean()
-    speech, rms = _speech_windows(centred, window)
+    speech, rms = _speech_windows(centred if like is None else like - like.mean(), window)
     trimmed = centred[max(0, speech[0] * window - kept) : (speech[-1] + 1) * window + kept]
     levelled = fade_ends(trimmed * (10 ** (level / 20) / rms), rate)
     return np.pad(levelled, round(_MARGIN_SECONDS * rate)).astype(np.float32)

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from leantts.audio.environment import Environment
 from leantts.audio.mel import FRAME, SAMPLE_RATE
 from leantts.store.documents import read_tensors, write_tensors
 
@@ -20,6 +21,7 @@ class Features:
     pitch: Tensor  # (2 * frames,), in Hz; 0 where unvoiced
     energy: Tensor  # (2 * frames,)
     bandwidth: Tensor  # (), in Hz: the recording holds nothing above it
+    environment: Environment | None = None  # if `wave` is denoised
 
     @property
     def frames(self) -> int:
@@ -46,8 +48,12 @@ class Features:
         return self.pitch[curves], self.energy[curves], wave
 
     def save(self, path: Path) -> None:
-        write_tensors(path, {field.name: getattr(self, field.name) for field in fields(self)})
+        tensors = vars(self) | (vars(self.environment) if self.environment else {})
+        del tensors["environment"]
+        write_tensors(path, tensors)
 
     @classmethod
     def read(cls, path: Path) -> "Features":
-        return cls(**read_tensors(path))
+        tensors = read_tensors(path)
+        parts = {f.name: tensors.pop(f.name) for f in fields(Environment) if f.name in tensors}
+        return cls(**tensors, environment=Environment(**parts) if parts else None)

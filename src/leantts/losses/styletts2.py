@@ -60,3 +60,20 @@ def energy_loss(predicted: Tensor, true: Tensor) -> Tensor:
 def pitch_loss(predicted: Tensor, true: Tensor) -> Tensor:
     """Smooth L1 between two pitch curves in Hz, shape (batch, mel frames), divided by 10."""
     return energy_loss(predicted, true) / 10
+
+
+def pitch_range_loss(predicted: Tensor, true: Tensor) -> Tensor:
+    """The earth mover's distance between two pitch curves' excursions, (frames,), in tens of Hz.
+
+    Text does not tell where a speaker's pitch will peak, so `pitch_loss` is least for a curve that
+    is flatter than theirs. This asks for their range, wherever the peaks fall.
+    """
+    usual = true.sum() / (true > 0).sum().clamp(min=1)
+    voiced = (true > 0) & (predicted > usual / 2)
+    count = voiced.sum().clamp(min=1)
+    # Both get a zero for each other frame, which leaves their distance as it is.
+    ours, theirs = (
+        ((curve - (curve * voiced).sum() / count) * voiced).sort().values
+        for curve in (predicted, true)
+    )
+    return (ours - theirs).abs().sum() / count / 10

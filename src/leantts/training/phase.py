@@ -136,8 +136,9 @@ class Phase(ABC, Generic[SampleT]):
     # Whether the next phase starts from its best weights, which may be those it started with.
     # That suits a phase whose validation loss is its whole objective, and no other.
     restores_best = False
-    # How often it is validated, at even intervals.
-    validations = 4
+    # How often it is validated, at even intervals, but for those that would come too few steps
+    # after the one before.
+    validations, least_validation_interval = 4, 1
     # False if its samples depend on one another, as they do through a batch norm.
     splits_batch = True
 

@@ -89,6 +89,8 @@ class PhaseState(BaseModel):
     best: float | None = None
     # Of the weights as they are now, if they have been validated.
     score: float | None = None
+    # In the phase's own steps.
+    validated_at: int = 0
     health: DivergenceMonitor = Field(default_factory=DivergenceMonitor)
     plateau: Plateau = Field(default_factory=Plateau)
     # Since the last long run of healthy steps.

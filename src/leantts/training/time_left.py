@@ -22,8 +22,7 @@ class TimeLeft:
     def __init__(
         self, schedule: Schedule, phases: Sequence[Phase], step_costs: Sequence[float]
     ) -> None:
-        self._schedule, self._costs = schedule, step_costs
-        self._validations = [phase.validations for phase in phases]
+        self._schedule, self._phases, self._costs = schedule, phases, step_costs
         # Seconds for each unit of predicted cost, and for each validation.
         self._paces: deque[float] = deque(maxlen=_RECENT)
         self._pauses: deque[float] = deque(maxlen=_RECENT)
@@ -54,6 +53,8 @@ class TimeLeft:
             if steps is None or pace is None:
                 return by_time if steps is None else None
             began_at_step += steps
-            each = pace * self._costs[index] + pause * min(1, self._validations[index] / steps)
+            phase = self._phases[index]
+            share = min(phase.validations / steps, 1 / phase.least_validation_interval)
+            each = pace * self._costs[index] + pause * share
             by_steps += each * min(steps, began_at_step - step)
         return by_steps if by_time is None else min(by_steps, by_time)

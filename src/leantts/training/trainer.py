@@ -193,7 +193,8 @@ class PhaseRunner:
             earlier, reserve = progress, longest_step + 1.5 * self._closing_seconds
             progress = max(earlier, self._progress(budget, now, reserve))
             due = int(progress * phase.validations) > int(earlier * phase.validations)
-            due = due or self._phase_steps % interval == 0
+            is_soon = self._phase_steps - current.validated_at < phase.least_validation_interval
+            due = (due and not is_soon) or progress == 1 or self._phase_steps % interval == 0
             self._after_step(line, due)
             progress = max(progress, self._progress(budget, now, reserve))
             later = self._clock() if due else now
@@ -269,9 +270,12 @@ class PhaseRunner:
         self._loader.wait_until_idle()
         terms = self._engine.validate()
         line["validation"] = _as_json(terms)
-        if not math.isfinite(score := sum(terms.values())):
+        current.validated_at = self._phase_steps
+        if not math.isfinite(sum(terms.values())):
             self._problem = "validation loss not finite"
             return False
+        # An earlier release may have begun the phase with fewer terms, and scores must compare.
+        score = sum(value for name, value in terms.items() if name in current.before)
         usual = sum(current.before.values()) if current.best is None else current.best
         if current.health.streak and has_diverged(score, usual):
             self._problem = f"the validation loss has diverged to {score:.3g}"

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from leantts.adaptation.alignment import aligned_text
+from leantts.audio.environment import Environment
+from leantts.audio.mel import FRAME
 from leantts.config import Settings, flatten, override
 from leantts.data.features import Features
 from leantts.layers.adain import StyleAffine
-from leantts.losses.styletts2 import duration_losses, energy_loss, pitch_loss
+from leantts.losses.styletts2 import duration_losses, energy_loss, pitch_loss, pitch_range_loss
 from leantts.losses.timbre import timbre_losses
 from leantts.models.styletts2.blocks import SnakeResBlock
 from leantts.models.styletts2.card import Card
@@ -40,7 +42,7 @@ from leantts.training.schedule import warm_then_decay
 logger = logging.getLogger(__name__)
 
 _DEFAULT_STEPS = 500
-_ENTROPY_WEIGHT = 20
+_ENTROPY_WEIGHT, _RANGE_WEIGHT = 20, 2
 # Early stopping waits for so many epochs, and at least so many steps.
 _PATIENT_EPOCHS, _PROSODY_PATIENCE, _TIMBRE_PATIENCE = 2, 100, 200
 
@@ -139,6 +141,8 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
     """What the two phases share: their samples and their learning-rate schedule."""
 
     restores_best = True
+    # A validation and its saves take as long as several steps, and a short run has few.
+    least_validation_interval = 20
 
     def __init__(
         self,
@@ -177,7 +181,7 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
 
 
 class ProsodyPhase(QuickPhase):
-    """Fits the prosodic styles, the predictor and perhaps PL-BERT, on the published losses."""
+    """Fits the prosodic styles, the predictor and perhaps PL-BERT."""
 
     name = "prosody"
     share = 0.2
@@ -226,18 +230,21 @@ class ProsodyPhase(QuickPhase):
         duration, entropy = duration_losses(logits, durations, lengths)
 
         # Whole clips, one at a time: instance norms then see what they will see in synthesis.
-        pitch_terms, energy_terms = [], []
+        pitch_terms, range_terms, energy_terms = [], [], []
         for row, (sample, clip) in enumerate(zip(samples, clips, strict=True)):
             aligned = encoded[row, to_device(torch.repeat_interleave(clip.durations), device)].T
             pitch, energy = predictor.curves(
                 aligned[None], styles[row, None], KeyedRNG.of([sample])
             )
-            pitch_terms.append(pitch_loss(pitch[0], to_device(clip.pitch, device)))
+            true_pitch = to_device(clip.pitch, device)
+            pitch_terms.append(pitch_loss(pitch[0], true_pitch))
+            range_terms.append(pitch_range_loss(pitch[0], true_pitch))
             energy_terms.append(energy_loss(energy[0], to_device(clip.energy, device)))
         return {
             "duration": duration,
             "duration_entropy": _ENTROPY_WEIGHT * entropy,
             "pitch": torch.stack(pitch_terms),
+            "pitch_range": _RANGE_WEIGHT * torch.stack(range_terms),
             "energy": torch.stack(energy_terms),
         }
 
@@ -297,19 +304,27 @@ class TimbrePhase(QuickPhase):
 
     def _losses(self, samples: Sequence[QuickSample], frames: int) -> dict[str, Tensor]:
         device = self.model.device
-        crops = zip(*(self._crop(sample, frames) for sample in samples), strict=True)
+        crops, environments = zip(*(self._crop(sample, frames) for sample in samples), strict=True)
         text, pitch, energy, real, bandwidth = (
-            to_device(torch.stack(part), device) for part in crops
+            to_device(torch.stack(part), device) for part in zip(*crops, strict=True)
         )
         styles = self.model.acoustic_style[
             to_device([sample.speaker for sample in samples], device)
         ]
         generated = self.model.network.decoder(text, pitch, energy, styles, KeyedRNG.of(samples))
+        if any(environments):
+            pairs = zip(generated, environments, strict=True)
+            generated = torch.stack([each.around(wave) if each else wave for wave, each in pairs])
         return timbre_losses(generated, real, bandwidth)
 
-    def _crop(self, sample: QuickSample, frames: int) -> tuple[Tensor, ...]:
-        """Aligned text, pitch, energy and waveform of a random crop, and the clip's bandwidth."""
+    def _crop(
+        self, sample: QuickSample, frames: int
+    ) -> tuple[tuple[Tensor, ...], Environment | None]:
+        """A random crop's aligned text, pitch, energy, recording and bandwidth; its environment."""
         clip, device = sample.features, self.model.device
         start = seed_of(sample.seed, "crop") % (clip.frames - frames + 1)
         text = aligned_text(self.model.network, clip, device)[0, :, start : start + frames]
-        return text, *clip.crop(start, frames), clip.bandwidth
+        pitch, energy, wave = clip.crop(start, frames)
+        if environment := clip.environment and clip.environment.crop(FRAME * start, len(wave)):
+            wave = environment.recording
+        return (text, pitch, energy, wave, clip.bandwidth), environment

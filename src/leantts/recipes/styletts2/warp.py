@@ -32,7 +32,11 @@ class WarpExtractor(FeatureExtractor):
             self._clips_of[clip.speaker].append(clip)
         self._levels: dict[str, int] = {}
 
-    def context(self, clip: Clip) -> int:
+    def context(self, clip: Clip) -> object:
+        # Earlier releases cached the features of denoised clips without their environment.
+        return (self._level(clip), "environment") if clip.original else self._level(clip)
+
+    def _level(self, clip: Clip) -> int:
         """The speaker's usual level, in dB. All their clips are brought to it."""
         if clip.speaker not in self._levels:
             sample = self._clips_of[clip.speaker][:_CLIPS_BEHIND_LEVEL]
@@ -43,4 +47,5 @@ class WarpExtractor(FeatureExtractor):
     def compute(self, clip: Clip, tokens: Tensor) -> Features:
         samples, rate = read_audio(clip.audio)
         samples, bandwidth = resample(samples, rate, SAMPLE_RATE), min(rate, SAMPLE_RATE) / 2
-        return self._aligner.features(samples, tokens, self.context(clip), bandwidth)
+        original = resample(*read_audio(clip.original), SAMPLE_RATE) if clip.original else None
+        return self._aligner.features(samples, tokens, self._level(clip), bandwidth, original)

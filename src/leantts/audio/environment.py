@@ -1,0 +1,75 @@
+"""The noise and the room of a recording, as something to add to other speech.
+
+A denoiser takes weak harmonics away with the noise, and a voice that learns from its output loses
+them too. So a loss compares the recording as it was with generated speech in the same environment.
+What the noise hides then gives no gradient, and what the room adds need not come from the voice.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leantts.audio.denoise import room_share
+from leantts.audio.mel import SAMPLE_RATE
+from leantts.audio.quality import noise_spectrum, reverberation_time
+from leantts.audio.spectra import audible_power, frequencies, stft
+
+# The first reflections come this long after the direct sound.
+_REFLECTION_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class Environment:
+    """A recording at 24 kHz, with estimates of what is in it beside the speech."""
+
+    recording: Tensor  # (samples,)
+    noise: Tensor  # (samples,): steady, with the spectrum of the recording's
+    response: Tensor  # (taps,): an impulse response of unit energy, with the room's decay
+
+    @classmethod
+    def of(cls, samples: np.ndarray, seed: int) -> "Environment | None":
+        """None if the recording is too short to tell. Its digital silence is filled with noise."""
+        if not len(power := audible_power(stft(samples, SAMPLE_RATE))):
+            return None
+        rng, spectrum = np.random.default_rng(seed), noise_spectrum(power)
+        noise = _steady_noise(spectrum, len(samples), rng)
+        seconds = reverberation_time(power, spectrum, frequencies(SAMPLE_RATE)) or 0
+        parts = np.where(samples == 0, noise, samples), noise, _impulse_response(seconds, rng)
+        return cls(*(torch.from_numpy(part).float() for part in parts))
+
+    def crop(self, start: int, samples: int) -> "Environment":
+        part = slice(start, start + samples)
+        return Environment(self.recording[part], self.noise[part], self.response)
+
+    def around(self, speech: Tensor) -> Tensor:
+        """`speech`, (samples,), as it would have been recorded here. Differentiable."""
+        noise, response = (
+            each.to(speech.device, non_blocking=speech.is_cuda)
+            for each in (self.noise, self.response)
+        )
+        size = 1 << (len(speech) + len(response)).bit_length()
+        spectrum = torch.fft.rfft(speech.float(), size) * torch.fft.rfft(response, size)
+        return torch.fft.irfft(spectrum, size)[: len(speech)] + noise
+
+
+def _steady_noise(spectrum: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    white = rng.normal(size=length)
+    gains = np.sqrt(spectrum / audible_power(stft(white, SAMPLE_RATE)).mean())
+    gains = np.interp(np.fft.rfftfreq(length, 1 / SAMPLE_RATE), frequencies(SAMPLE_RATE), gains)
+    return np.fft.irfft(np.fft.rfft(white) * gains, length)
+
+
+def _impulse_response(seconds: float, rng: np.random.Generator) -> np.ndarray:
+    """Polack's (1988) model: the direct sound, and noise that falls by 60 dB in `seconds`.
+
+    The two have equal energy. A nearer microphone gives faster decays, and so fewer `seconds`.
+    """
+    if not (share := room_share(seconds)):
+        return np.ones(1)
+    times = np.arange(round(seconds * SAMPLE_RATE)) / SAMPLE_RATE
+    tail = rng.normal(size=len(times)) * 10 ** (-3 * times / seconds)
+    tail *= times > _REFLECTION_SECONDS
+    response = (times == 0) + np.sqrt(share) * tail / np.linalg.norm(tail)
+    return response / np.linalg.norm(response)
