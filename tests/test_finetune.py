@@ -14,6 +14,7 @@ from leantts.audio.waveform import speech_level
 from leantts.catalog.folder import read_model
 from leantts.data.features import Features
 from leantts.data.prepare import open_source
+from leantts.losses.styletts2 import pitch_range_loss
 from leantts.recipes.corpus import select_corpus
 from leantts.recipes.styletts2.quick import ProsodyPhase, QuickPhase, TimbrePhase
 from leantts.recipes.styletts2.warp import WarpExtractor
@@ -54,12 +55,27 @@ def test_every_phase_takes_its_share_and_updates_its_modules(run):
 
 
 def test_it_learns(run):
-    scores = [
-        sum(m["validation"].values())
-        for m in metrics(run)
-        if m["phase"] == "timbre" and "validation" in m
-    ]
-    assert scores[-1] < scores[0]
+    first, *_, last = (line for line in metrics(run) if line["phase"] == "timbre")
+    assert sum(last["validation"].values()) < sum(first["validation_before"].values())
+
+
+def test_a_short_phase_is_validated_only_at_its_end(run):
+    assert [line["step"] for line in metrics(run) if "validation" in line] == [4, 20]
+
+
+def test_the_pitch_range_loss_asks_for_the_excursions_wherever_they_fall():
+    swing = 40 * torch.sin(torch.arange(200) * torch.pi / 25)
+    true = torch.cat([200 + swing, torch.zeros(50)])
+
+    def loss(voiced, unvoiced=0.0):
+        return pitch_range_loss(torch.cat([voiced, torch.full([50], unvoiced)]), true).item()
+
+    assert loss(170 - swing, unvoiced=300.0) == pytest.approx(0, abs=1e-4)
+    assert loss(200 + swing / 2) == pytest.approx(swing.abs().mean().item() / 2 / 10, rel=1e-4)
+    # Falling silent is no way to widen the range.
+    silenced = (200 + 0 * swing) * (torch.arange(200) < 150)
+    assert loss(silenced) == pytest.approx(loss(200 + 0 * swing), rel=1e-4)
+    assert pitch_range_loss(true, torch.zeros(250)) == 0
 
 
 def test_the_run_speaks_in_a_voice_for_each_speaker(run):

@@ -8,18 +8,22 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import soundfile
+import torch
 from support import shared
-from tiny import hum
+from tiny import hum, tiny_model
 
 from leantts.audio import spectra
 from leantts.audio.denoise import denoise
+from leantts.audio.environment import Environment
 from leantts.audio.io import read_audio, resample
 from leantts.audio.quality import measure
 from leantts.data.dataset import read_index
 from leantts.data.denoising import apply_denoising
+from leantts.data.features import Features
 from leantts.data.prepare import Cleaning, open_source, prepare
 from leantts.errors import LeanTTSError
 from leantts.recipes.source import SourceReader
+from leantts.recipes.styletts2.warp import WarpExtractor
 
 RATE = 16000
 
@@ -118,6 +122,42 @@ def test_denoising_shortens_reverberation():
     wet = in_room(speech("ws")[0], 0.5)
     before, after = (measure(each, RATE) for each in (wet, denoise(wet, RATE)))
     assert after.reverberation_seconds < before.reverberation_seconds - 0.05
+
+
+def near_in_room(samples):
+    wet = in_room(samples, 0.6)
+    return samples + wet * samples.std() / wet.std()
+
+
+@pytest.mark.parametrize("degrade", [with_hiss, near_in_room])
+def test_clean_speech_in_a_recordings_environment_measures_as_the_recording_does(degrade):
+    (clean,) = speech("ws")
+    clean, recorded = (resample(each, RATE, 24000) for each in (clean, degrade(clean)))
+    simulated = Environment.of(recorded, seed=0).around(torch.from_numpy(clean)).numpy()
+    dry, real, ours = (measure(each, 24000) for each in (clean, recorded, simulated))
+    key = "snr_db" if degrade is with_hiss else "reverberation_seconds"
+    dry, real, ours = (getattr(each, key) for each in (dry, real, ours))
+    assert abs(ours - real) < 0.25 * abs(dry - real)
+
+
+def test_a_moment_of_sound_has_no_environment():
+    assert Environment.of(np.pad(hum(0.02, 150, 24000), 4800), seed=0) is None
+
+
+@pytest.mark.slow
+def test_a_denoised_clips_features_have_its_recording_in_step_and_at_the_same_level(tmp_path):
+    clean, other = speech("ws", 2)
+    folder = write(tmp_path / "in", [with_hiss(np.pad(clean, RATE)), other])
+    prepare(folder, tmp_path / "data", listen=False)
+    dataset = read_index(tmp_path / "data")
+    extractor = WarpExtractor(tiny_model(), torch.zeros(8), dataset)
+    clips = sorted(dataset.clips, key=lambda clip: clip.text)
+    denoised, untouched = (Features.read(extractor.features_file(clip)) for clip in clips)
+    assert untouched.environment is None
+    recording, noise = denoised.environment.recording, denoised.environment.noise
+    assert (recording - denoised.wave).std() / noise.std() == pytest.approx(1, abs=0.15)
+    # The margins too, or the voice would be asked to cancel the noise there.
+    assert recording[:4000].std() / noise.std() == pytest.approx(1, abs=0.1)
 
 
 def test_clean_speech_and_what_is_no_speech_are_within_the_limits():

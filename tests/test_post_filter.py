@@ -12,6 +12,7 @@ import torch
 from tiny import SIZES, hum, tiny_model
 
 import leantts
+from leantts.adaptation import post_filter
 from leantts.adaptation.post_filter import Rendition, fit_post_filter
 from leantts.catalog.folder import read_model, save_model
 from leantts.catalog.voices import find_voice
@@ -74,6 +75,29 @@ def test_a_fitted_filter_predicts_the_envelope_of_audio_that_it_has_not_seen():
     assert after[0, 30].std() < 0.15 * before[0, 30].std()
     # The bands that the recording lacks follow those below them.
     assert after[0, 70:78].mean().abs() < 0.1 * before[0, 70:78].mean().abs()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("noise", "echo"), [(0.03, 0.0), (0.0, 0.7)])
+def test_a_filter_learns_neither_the_noise_nor_the_room_that_it_is_told_of(
+    noise, echo, monkeypatch
+):
+    # Shrinkage, and the gain that makes up for it, would blur the comparison.
+    monkeypatch.setattr(post_filter, "_RIDGE", 1)
+    monkeypatch.setattr(post_filter, "_GAIN", 1)
+    wave, features, spoken = filtered_noise(0)
+    hiss = noise * torch.randn(2, wave.shape[1])
+    recorded = (1 - echo) ** 0.5 * spoken + echo**0.5 * spoken.roll(8 * 300) + hiss[:1]
+    inputs = filter_inputs(features, band_levels(wave))[0].T
+    plain = Rendition(inputs, band_levels(recorded)[0].T, torch.ones(len(inputs)), 68)
+    decay = torch.tensor([1 - echo, *[0] * 7, echo])
+    told = replace(plain, noise=band_levels(hiss)[1].mean(1).exp(), decay=decay)
+    misled, informed = (
+        band_levels(apply_post_filter(wave, features, fit_post_filter([each])))
+        - band_levels(spoken)
+        for each in (plain, told)
+    )
+    assert informed[0, 25:36].abs().mean() < 0.5 * misled[0, 25:36].abs().mean()
 
 
 def test_only_its_own_voice_is_filtered_and_a_blend_gets_its_share():

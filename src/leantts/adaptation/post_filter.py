@@ -11,6 +11,7 @@ compared, and the regression is repeated on what difference remains.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -25,8 +26,9 @@ from leantts.runtime.rng import KeyedRNG
 
 # Of a clip: 13 s, which need less memory than a training step.
 _MOST_FRAMES = 520
-# More would follow single harmonics, and not the envelope.
-_CEPSTRA_A_BAND = 0.58
+# From 40 s to 120 s of speech, the envelope gets more detail. With less speech, that detail would
+# be single harmonics.
+_FRAMES, _CEPSTRA_A_BAND = (3200, 9600), (0.58, 0.75)
 # In frames, on standardised inputs.
 _RIDGE = 1000
 # The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
@@ -88,7 +90,8 @@ class Rendition:
 def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
     """The matrix of the post-filter that brings these renditions closest to their recordings."""
     bands = min(each.bands for each in renditions)
-    cepstra = round(_CEPSTRA_A_BAND * bands)
+    frames = sum(len(each.inputs) for each in renditions)
+    cepstra = round(float(np.interp(frames, _FRAMES, _CEPSTRA_A_BAND)) * bands)
     basis = torch.from_numpy(cosine_basis(bands, range(cepstra)))
     basis = basis / basis.norm(dim=0)
     inputs = torch.cat([each.inputs for each in renditions]).double()
