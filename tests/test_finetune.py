@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import soundfile
@@ -72,7 +73,7 @@ def test_the_pitch_range_loss_asks_for_the_excursions_wherever_they_fall():
 
     assert loss(170 - swing, unvoiced=300.0) == pytest.approx(0, abs=1e-4)
     assert loss(200 + swing / 2) == pytest.approx(swing.abs().mean().item() / 2 / 10, rel=1e-4)
-    # Falling silent is no way to widen the range.
+    # Frames that are predicted to be unvoiced do not count as excursions.
     silenced = (200 + 0 * swing) * (torch.arange(200) < 150)
     assert loss(silenced) == pytest.approx(loss(200 + 0 * swing), rel=1e-4)
     assert pitch_range_loss(true, torch.zeros(250)) == 0
@@ -113,6 +114,21 @@ def test_the_best_model_is_kept_when_training_makes_it_worse(
     monkeypatch.setattr(TimbrePhase, "validation_losses", lambda *_: {"levels": next(falling)})
     out = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=6)
     assert changed_modules(out / "model") == {"decoder"}
+
+
+def test_the_best_model_is_scored_anew_when_a_release_has_changed_the_loss(
+    run, recordings, tiny_base, tmp_path, monkeypatch
+):
+    run, losses = shutil.copytree(run, tmp_path / "run"), TimbrePhase.sample_losses
+    before = read_model(run / "model").card.voices
+    # Any weights would now beat the stored score, even those that climbing the loss leads to.
+    monkeypatch.setattr(
+        TimbrePhase, "sample_losses", lambda *given: {"sum": sum(losses(*given).values()) - 100}
+    )
+    monkeypatch.setattr(TimbrePhase, "loss_version", TimbrePhase.loss_version + 1)
+    monkeypatch.setattr(TimbrePhase, "lr_factor", lambda *_: -1.0)
+    leantts.finetune(recordings, out=run, base=tiny_base, steps=22, batch=2)
+    assert read_model(run / "model").card.voices == before != read_model(run / "last").card.voices
 
 
 def test_a_phase_with_no_update_fails_the_run(recordings, tiny_base, tmp_path, monkeypatch):

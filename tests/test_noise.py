@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from support import shared
 from tiny import hum, tiny_model
 
+from leantts.adaptation.post_filter import Rendition
 from leantts.audio import spectra
 from leantts.audio.denoise import denoise
 from leantts.audio.environment import Environment
@@ -22,7 +24,10 @@ from leantts.data.denoising import apply_denoising
 from leantts.data.features import Features
 from leantts.data.prepare import Cleaning, open_source, prepare
 from leantts.errors import LeanTTSError
+from leantts.recipes.corpus import Corpus
 from leantts.recipes.source import SourceReader
+from leantts.recipes.styletts2.model import TrainableStyleTTS2
+from leantts.recipes.styletts2.quick import QuickConfig, QuickSample, TimbrePhase
 from leantts.recipes.styletts2.warp import WarpExtractor
 
 RATE = 16000
@@ -133,7 +138,9 @@ def near_in_room(samples):
 def test_clean_speech_in_a_recordings_environment_measures_as_the_recording_does(degrade):
     (clean,) = speech("ws")
     clean, recorded = (resample(each, RATE, 24000) for each in (clean, degrade(clean)))
-    simulated = Environment.of(recorded, seed=0).around(torch.from_numpy(clean)).numpy()
+    seconds = measure(recorded, 24000).reverberation_seconds or 0
+    environment = Environment.of(recorded, recorded, seconds, seed=0)
+    simulated = environment.around(torch.from_numpy(clean)).numpy()
     dry, real, ours = (measure(each, 24000) for each in (clean, recorded, simulated))
     key = "snr_db" if degrade is with_hiss else "reverberation_seconds"
     dry, real, ours = (getattr(each, key) for each in (dry, real, ours))
@@ -141,23 +148,57 @@ def test_clean_speech_in_a_recordings_environment_measures_as_the_recording_does
 
 
 def test_a_moment_of_sound_has_no_environment():
-    assert Environment.of(np.pad(hum(0.02, 150, 24000), 4800), seed=0) is None
+    moment = np.pad(hum(0.02, 150, 24000), 4800)
+    assert Environment.of(moment, moment, 0, seed=0) is None
+
+
+def features_of(folder, waves):
+    prepare(write(folder / "in", waves), folder / "data", listen=False)
+    dataset = read_index(folder / "data")
+    extractor = WarpExtractor(tiny_model(), torch.zeros(8), dataset)
+    clips = sorted(dataset.clips, key=lambda clip: clip.text)
+    return [Features.read(extractor.features_file(clip)) for clip in clips]
 
 
 @pytest.mark.slow
 def test_a_denoised_clips_features_have_its_recording_in_step_and_at_the_same_level(tmp_path):
-    clean, other = speech("ws", 2)
-    folder = write(tmp_path / "in", [with_hiss(np.pad(clean, RATE)), other])
-    prepare(folder, tmp_path / "data", listen=False)
-    dataset = read_index(tmp_path / "data")
-    extractor = WarpExtractor(tiny_model(), torch.zeros(8), dataset)
-    clips = sorted(dataset.clips, key=lambda clip: clip.text)
-    denoised, untouched = (Features.read(extractor.features_file(clip)) for clip in clips)
+    clean, other = (each[: 4 * RATE] for each in speech("ljspeech", 2))
+    gated = with_hiss(np.pad(clean, RATE // 4))
+    gated[2 * RATE : 5 * RATE // 2] = 0
+    denoised, untouched = features_of(tmp_path, [gated, other])
     assert untouched.environment is None
     recording, noise = denoised.environment.recording, denoised.environment.noise
-    assert (recording - denoised.wave).std() / noise.std() == pytest.approx(1, abs=0.15)
-    # The margins too, or the voice would be asked to cancel the noise there.
-    assert recording[:4000].std() / noise.std() == pytest.approx(1, abs=0.1)
+    # They differ by what the denoiser took, which is most of the noise.
+    assert 0.5 * noise.std() < (recording - denoised.wave).std() < noise.std()
+    # Neither the margins nor the gate's silence lack the noise.
+    assert recording.unfold(0, 2400, 600).std(1).min() / noise.std() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.slow
+def test_a_clip_too_short_to_tell_its_room_gets_the_speakers(tmp_path):
+    first, second, third = (in_room(each, 0.6) for each in speech("ljspeech", 3))
+    clips = features_of(tmp_path, [first[: 5 * RATE], second[: 5 * RATE], third[:RATE]])
+    assert min(len(clip.environment.response) for clip in clips) > 0.35 * 24000
+
+
+@pytest.mark.slow
+def test_speech_that_matches_under_the_noise_costs_no_loss_and_needs_no_filter(tmp_path):
+    (clip,) = features_of(tmp_path, [with_hiss(speech("ljspeech")[0][: 3 * RATE], 10)])
+    environment = clip.environment
+    model = TrainableStyleTTS2(tiny_model(), ["a"], {"a": torch.zeros(8)})
+    # Speech that the denoised wave is far from, and that the recording holds exactly.
+    spoken = 0.1 * clip.wave.flip(0)
+    clip = replace(clip, environment=replace(environment, recording=environment.around(spoken)))
+    model.network.decoder.render = lambda *_: (spoken[None], torch.zeros(1, 8, 2 * clip.frames))
+    phase = TimbrePhase(model, QuickConfig(crop=5), Corpus(), 0, clip, None)
+    told, misled = (
+        sum(phase.sample_losses([QuickSample(each, 0, 0)]).values()).item()
+        for each in (clip, replace(clip, environment=None))
+    )
+    assert told < 1e-4 < 0.5 < misled
+    rendition = Rendition.of(clip, model.network, torch.zeros(8))
+    expected = rendition.in_environment(rendition.inputs[:, -81:-1])
+    assert (rendition.recorded - expected)[:, :60].mean().abs() < 0.1
 
 
 def test_clean_speech_and_what_is_no_speech_are_within_the_limits():

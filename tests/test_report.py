@@ -17,6 +17,7 @@ import leantts
 from leantts.data.prepare import open_source
 from leantts.evaluation import evaluate
 from leantts.recipes.styletts2.config import LossWeights
+from leantts.recipes.styletts2.quick import QuickPhase
 from leantts.report import board, glossary, records, reporter, samples
 from leantts.report.metrics import Curve, Metrics
 from leantts.report.page import write_page
@@ -310,6 +311,7 @@ def test_samples_give_way_to_the_runs_limits(watch, monkeypatch, limits, cause):
 
 def test_close_checkpoints_go_without_samples_but_not_the_last(tune, tmp_path, monkeypatch, visit):
     monkeypatch.setattr(reporter, "_TIME_SHARE", 1e-9)
+    monkeypatch.setattr(QuickPhase, "least_validation_interval", 1)
     shown, write = [], reporter.write_page
 
     def spy(run, metrics):

@@ -8,7 +8,7 @@ from leantts import progress
 from leantts.training.schedule import Schedule
 from leantts.training.time_left import TimeLeft
 
-PHASES = [SimpleNamespace(validations=10), SimpleNamespace(validations=4)]
+PHASES = [SimpleNamespace(validations=count, least_validation_interval=1) for count in (10, 4)]
 
 
 def test_a_slow_start_and_a_cheap_first_phase_do_not_mislead():

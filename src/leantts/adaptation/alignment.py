@@ -8,9 +8,9 @@ from torch import Tensor
 
 from leantts.audio.dtw import LONGEST_MOVE, carry_durations, warp
 from leantts.audio.environment import Environment
-from leantts.audio.mel import FRAME, SAMPLE_RATE, frame_energy, model_mel
+from leantts.audio.mel import FRAME, HOP, SAMPLE_RATE, frame_energy, model_mel
 from leantts.audio.pitch import track_pitch
-from leantts.audio.waveform import standardize
+from leantts.audio.waveform import speech_level, standardize
 from leantts.data.features import Features
 from leantts.errors import MismatchError
 from leantts.models.styletts2.card import Model
@@ -52,25 +52,32 @@ class WarpAligner:
         level: float,
         bandwidth: float,
         original: np.ndarray | None = None,
+        reverberation: float = 0,
     ) -> Features:
         """The features of 24 kHz speech that says `tokens`, trimmed and brought to `level` dBFS.
 
-        If the speech is denoised, `original` is its recording.
+        If the speech is denoised, `original` is its recording, with so many seconds of
+        `reverberation`.
         """
-        recorded = standardize(
-            samples if original is None else original, SAMPLE_RATE, level, samples
-        )
-        samples = standardize(samples, SAMPLE_RATE, level)
-        samples, recorded = (each[: len(samples) // FRAME * FRAME] for each in (samples, recorded))
-        wave = torch.from_numpy(samples)
+        speech = standardize(samples, SAMPLE_RATE, level)
+        speech = speech[: len(speech) // FRAME * FRAME]
+        wave = torch.from_numpy(speech)
         mel = model_mel(wave)[:, :-1]
         energy = frame_energy(mel)
         durations, base_voices = self.align(tokens, mel)
-        # The tracker follows a weak fundamental through noise, but not through a denoiser.
-        pitch, tracked = track_pitch(recorded)
+        audible, environment = energy.numpy() > _QUIETEST_VOICED, None
+        if original is not None:
+            recorded = standardize(original, SAMPLE_RATE, level, like=samples)[: len(speech)]
+            gain = 10 ** ((level - speech_level(samples, SAMPLE_RATE)) / 20)
+            seed = seed_of(tokens.tolist())
+            environment = Environment.of(recorded, gain * original, reverberation, seed)
+            # The tracker follows a weak fundamental through noise, but not through a denoiser.
+            # In pauses it would follow the noise.
+            speech = recorded * audible.repeat(HOP)
+        pitch, tracked = track_pitch(speech)
         # The base learnt from curves that run on through most consonants, and a pitch tracker's
         # do not. Following the base there keeps its decoder on familiar input.
-        voiced = tracked | (base_voices & (energy.numpy() > _QUIETEST_VOICED))
+        voiced = tracked | (base_voices & audible)
         return Features(
             wave=wave,
             tokens=tokens,
@@ -78,9 +85,7 @@ class WarpAligner:
             pitch=torch.from_numpy(np.where(voiced, pitch, np.float32(0))),
             energy=energy,
             bandwidth=torch.tensor(bandwidth),
-            environment=None
-            if original is None
-            else Environment.of(recorded, seed_of(tokens.tolist())),
+            environment=environment,
         )
 
     @torch.no_grad()

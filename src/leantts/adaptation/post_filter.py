@@ -26,9 +26,8 @@ from leantts.runtime.rng import KeyedRNG
 
 # Of a clip: 13 s, which need less memory than a training step.
 _MOST_FRAMES = 520
-# From 40 s to 120 s of speech, the envelope gets more detail. With less speech, that detail would
-# be single harmonics.
-_FRAMES, _CEPSTRA_A_BAND = (3200, 9600), (0.58, 0.75)
+# More speech gives the envelope more detail. With little, that detail would be single harmonics.
+_SECONDS, _CEPSTRA_A_BAND = (40, 120), (0.58, 0.75)
 # In frames, on standardised inputs.
 _RIDGE = 1000
 # The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
@@ -53,7 +52,7 @@ class Rendition:
     recorded: Tensor  # the recording's `band_levels`
     weights: Tensor  # from 0 in pauses to 1 in the loudest frames
     bands: int  # how many of them the recording holds
-    noise: Tensor | None = None  # its mean power in each band, if it is not clean
+    noise: Tensor | None = None  # its usual power in each band, if it is not clean
     decay: Tensor | None = None  # the share of a frame's power that each later frame then gets
 
     @classmethod
@@ -69,7 +68,7 @@ class Rendition:
         weights = 1 + (energy[0] - energy.quantile(0.95)) / PAUSE_DEPTH
         bands = bands_within(BANDS, SAMPLE_RATE / 2, clip.bandwidth[None])
         noise = decay = None
-        if environment := clip.environment and clip.environment.crop(0, real.shape[1]):
+        if environment := clip.crop_environment(0, frames, real.device):
             real, noise = environment.recording[None], band_levels(environment.noise[None])
             noise = noise[0].mean(1).exp()
             # Each frame is centred on its first sample.
@@ -90,8 +89,8 @@ class Rendition:
 def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
     """The matrix of the post-filter that brings these renditions closest to their recordings."""
     bands = min(each.bands for each in renditions)
-    frames = sum(len(each.inputs) for each in renditions)
-    cepstra = round(float(np.interp(frames, _FRAMES, _CEPSTRA_A_BAND)) * bands)
+    seconds = sum(len(each.inputs) for each in renditions) * HOP / SAMPLE_RATE
+    cepstra = round(float(np.interp(seconds, _SECONDS, _CEPSTRA_A_BAND)) * bands)
     basis = torch.from_numpy(cosine_basis(bands, range(cepstra)))
     basis = basis / basis.norm(dim=0)
     inputs = torch.cat([each.inputs for each in renditions]).double()

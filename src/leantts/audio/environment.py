@@ -12,12 +12,14 @@ import torch
 from torch import Tensor
 
 from leantts.audio.denoise import room_share
-from leantts.audio.mel import SAMPLE_RATE
-from leantts.audio.quality import noise_spectrum, reverberation_time
+from leantts.audio.mel import HOP, SAMPLE_RATE
+from leantts.audio.quality import noise_spectrum
 from leantts.audio.spectra import audible_power, frequencies, stft
 
 # The first reflections come this long after the direct sound.
 _REFLECTION_SECONDS = 0.005
+# As a share of the noise's power.
+_SILENT = 0.01
 
 
 @dataclass(frozen=True)
@@ -29,29 +31,28 @@ class Environment:
     response: Tensor  # (taps,): an impulse response of unit energy, with the room's decay
 
     @classmethod
-    def of(cls, samples: np.ndarray, seed: int) -> "Environment | None":
-        """None if the recording is too short to tell. Its digital silence is filled with noise."""
-        if not len(power := audible_power(stft(samples, SAMPLE_RATE))):
-            return None
-        rng, spectrum = np.random.default_rng(seed), noise_spectrum(power)
-        noise = _steady_noise(spectrum, len(samples), rng)
-        seconds = reverberation_time(power, spectrum, frequencies(SAMPLE_RATE)) or 0
-        parts = np.where(samples == 0, noise, samples), noise, _impulse_response(seconds, rng)
-        return cls(*(torch.from_numpy(part).float() for part in parts))
+    def of(
+        cls, samples: np.ndarray, whole: np.ndarray, reverberation: float, seed: int
+    ) -> "Environment | None":
+        """The environment of `samples`, or None if the recording is too short to tell.
 
-    def crop(self, start: int, samples: int) -> "Environment":
-        part = slice(start, start + samples)
-        return Environment(self.recording[part], self.noise[part], self.response)
+        They were cut from `whole`, whose pauses tell the noise best. `reverberation` is in seconds.
+        """
+        if not len(power := audible_power(stft(whole, SAMPLE_RATE))):
+            return None
+        rng = np.random.default_rng(seed)
+        noise = _steady_noise(noise_spectrum(power), len(samples), rng)
+        # Margins and noise gates leave silence, where the voice would be asked to cancel the noise.
+        local = np.convolve(np.square(samples), np.ones(HOP) / HOP, "same")
+        filled = samples + noise * (local < _SILENT * noise.var())
+        parts = filled, noise, _impulse_response(reverberation, rng)
+        return cls(*(torch.from_numpy(part).float() for part in parts))
 
     def around(self, speech: Tensor) -> Tensor:
         """`speech`, (samples,), as it would have been recorded here. Differentiable."""
-        noise, response = (
-            each.to(speech.device, non_blocking=speech.is_cuda)
-            for each in (self.noise, self.response)
-        )
-        size = 1 << (len(speech) + len(response)).bit_length()
-        spectrum = torch.fft.rfft(speech.float(), size) * torch.fft.rfft(response, size)
-        return torch.fft.irfft(spectrum, size)[: len(speech)] + noise
+        size = 1 << (len(speech) + len(self.response)).bit_length()
+        spectrum = torch.fft.rfft(speech.float(), size) * torch.fft.rfft(self.response, size)
+        return torch.fft.irfft(spectrum, size)[: len(speech)] + self.noise
 
 
 def _steady_noise(spectrum: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:

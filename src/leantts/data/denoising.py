@@ -30,7 +30,7 @@ from leantts.progress import progress_bar
 logger = logging.getLogger(__name__)
 
 # A shorter clip may have too few gaps for its noise to show.
-_SURE_SECONDS = 4
+SURE_SECONDS = 4
 _CLIPS_TO_DESCRIBE = 50
 _NARROW_HZ = 7000
 
@@ -96,7 +96,7 @@ def _are_noisy(clips: Sequence[Clip], qualities: Mapping[Path, Quality]) -> list
     usual = {speaker: median(values) for speaker, values in by_speaker.items()}
 
     def excess(clip: Clip) -> float:
-        is_sure = clip.seconds >= _SURE_SECONDS and abs(own.get(clip.audio, 0)) > 1
+        is_sure = clip.seconds >= SURE_SECONDS and abs(own.get(clip.audio, 0)) > 1
         return own[clip.audio] if is_sure else usual.get(clip.speaker, 0)
 
     return [excess(clip) > 0 for clip in clips]

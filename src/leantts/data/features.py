@@ -8,6 +8,7 @@ from torch import Tensor
 
 from leantts.audio.environment import Environment
 from leantts.audio.mel import FRAME, SAMPLE_RATE
+from leantts.runtime.device import to_device
 from leantts.store.documents import read_tensors, write_tensors
 
 
@@ -46,6 +47,14 @@ class Features:
         curves = slice(2 * start, 2 * (start + frames))
         wave = self.wave[FRAME * start : FRAME * (start + frames)]
         return self.pitch[curves], self.energy[curves], wave
+
+    def crop_environment(self, start: int, frames: int, device: torch.device) -> Environment | None:
+        """The environment of a `crop`, on `device`."""
+        if (whole := self.environment) is None:
+            return None
+        part = slice(FRAME * start, FRAME * (start + frames))
+        tensors = whole.recording[part], whole.noise[part], whole.response
+        return Environment(*(to_device(tensor, device) for tensor in tensors))
 
     def save(self, path: Path) -> None:
         tensors = vars(self) | (vars(self.environment) if self.environment else {})

@@ -25,6 +25,7 @@ LOSSES = {
     "paths": "How unlikely the text is, over all alignments that only move forward.",
     "phonemes": "Error in guessing hidden phonemes from those around them.",
     "pitch": "Error in pitch over time: the intonation.",
+    "pitch_range": "How far the rises and falls of the pitch are from the speaker's in size.",
     "postnet": "Error in the mel spectrogram, once the postnet has refined it.",
     "slm": "How different the audio and the recording are to a speech language model (SLM).",
     "slm_adversarial": "How easily the SLM discriminator spots generated audio. It need not fall.",

@@ -136,6 +136,8 @@ class Phase(ABC, Generic[SampleT]):
     # Whether the next phase starts from its best weights, which may be those it started with.
     # That suits a phase whose validation loss is its whole objective, and no other.
     restores_best = False
+    # Raise it when the validation loss changes, so that a stored run's scores are taken anew.
+    loss_version = 1
     # How often it is validated, at even intervals, but for those that would come too few steps
     # after the one before.
     validations, least_validation_interval = 4, 1

@@ -85,6 +85,7 @@ class PhaseState(BaseModel):
     index: int = 0
     began_at_step: int = 0
     began_at_seconds: float = 0.0
+    loss_version: int = 1
     before: dict[str, float] = Field(default_factory=dict)
     best: float | None = None
     # Of the weights as they are now, if they have been validated.

@@ -54,7 +54,7 @@ class TimeLeft:
                 return by_time if steps is None else None
             began_at_step += steps
             phase = self._phases[index]
-            share = min(phase.validations / steps, 1 / phase.least_validation_interval)
-            each = pace * self._costs[index] + pause * share
+            validations = min(phase.validations, max(1, steps // phase.least_validation_interval))
+            each = pace * self._costs[index] + pause * validations / steps
             by_steps += each * min(steps, began_at_step - step)
         return by_steps if by_time is None else min(by_steps, by_time)

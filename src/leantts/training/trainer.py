@@ -156,6 +156,7 @@ class PhaseRunner:
             index=index,
             began_at_step=state.steps,
             began_at_seconds=self._began,
+            loss_version=phase.loss_version,
             before=before,
             best=sum(before.values()) if phase.restores_best else None,
         )
@@ -171,7 +172,17 @@ class PhaseRunner:
         self._manager.load(checkpoint, self._tensors())
         self._engine.scales = self._state.phase.scales
         self._manager.save_models(self._state, best=False)
+        if self._state.phase.loss_version != self._phase.loss_version:
+            self._score_best_anew()
+            self._manager.load(checkpoint, self._tensors())
         self._closing_seconds = self._clock() - self._began
+
+    def _score_best_anew(self) -> None:
+        """Load the best weights, and let their score under today's loss be the one to beat."""
+        current = self._state.phase
+        self._manager.load_best(self._phase.weights)
+        current.before, current.loss_version = self._engine.validate(), self._phase.loss_version
+        current.best, current.score, current.plateau = sum(current.before.values()), None, Plateau()
 
     def run(self, stop: StopRequest, bar: Bar, time_left: TimeLeft) -> None:
         """The training loop: step until the phase's steps or minutes are used up."""
@@ -271,11 +282,9 @@ class PhaseRunner:
         terms = self._engine.validate()
         line["validation"] = _as_json(terms)
         current.validated_at = self._phase_steps
-        if not math.isfinite(sum(terms.values())):
+        if not math.isfinite(score := sum(terms.values())):
             self._problem = "validation loss not finite"
             return False
-        # An earlier release may have begun the phase with fewer terms, and scores must compare.
-        score = sum(value for name, value in terms.items() if name in current.before)
         usual = sum(current.before.values()) if current.best is None else current.best
         if current.health.streak and has_diverged(score, usual):
             self._problem = f"the validation loss has diverged to {score:.3g}"

@@ -13,8 +13,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from leantts.adaptation.alignment import aligned_text
-from leantts.audio.environment import Environment
-from leantts.audio.mel import FRAME
 from leantts.config import Settings, flatten, override
 from leantts.data.features import Features
 from leantts.layers.adain import StyleAffine
@@ -140,7 +138,7 @@ class QuickSample:
 class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample]):
     """What the two phases share: their samples and their learning-rate schedule."""
 
-    restores_best = True
+    restores_best, loss_version = True, 2
     # A validation and its saves take as long as several steps, and a short run has few.
     least_validation_interval = 20
 
@@ -185,7 +183,7 @@ class ProsodyPhase(QuickPhase):
 
     name = "prosody"
     share = 0.2
-    # On a minute of speech the predictor is at its best early, and validating it is cheap.
+    # On a minute of speech the predictor is at its best early.
     validations = 10
 
     def patience(self) -> int | None:
@@ -304,27 +302,26 @@ class TimbrePhase(QuickPhase):
 
     def _losses(self, samples: Sequence[QuickSample], frames: int) -> dict[str, Tensor]:
         device = self.model.device
-        crops, environments = zip(*(self._crop(sample, frames) for sample in samples), strict=True)
+        starts = [seed_of(s.seed, "crop") % (s.features.frames - frames + 1) for s in samples]
+        places = [(s.features, start) for s, start in zip(samples, starts, strict=True)]
+        crops = zip(*(self._crop(clip, start, frames) for clip, start in places), strict=True)
         text, pitch, energy, real, bandwidth = (
-            to_device(torch.stack(part), device) for part in zip(*crops, strict=True)
+            to_device(torch.stack(part), device) for part in crops
         )
+        environments = [clip.crop_environment(start, frames, device) for clip, start in places]
         styles = self.model.acoustic_style[
             to_device([sample.speaker for sample in samples], device)
         ]
         generated = self.model.network.decoder(text, pitch, energy, styles, KeyedRNG.of(samples))
         if any(environments):
-            pairs = zip(generated, environments, strict=True)
-            generated = torch.stack([each.around(wave) if each else wave for wave, each in pairs])
+            pairs = [
+                (each.around(ours), each.recording) if each else (ours, theirs)
+                for each, ours, theirs in zip(environments, generated, real, strict=True)
+            ]
+            generated, real = map(torch.stack, zip(*pairs, strict=True))
         return timbre_losses(generated, real, bandwidth)
 
-    def _crop(
-        self, sample: QuickSample, frames: int
-    ) -> tuple[tuple[Tensor, ...], Environment | None]:
-        """A random crop's aligned text, pitch, energy, recording and bandwidth; its environment."""
-        clip, device = sample.features, self.model.device
-        start = seed_of(sample.seed, "crop") % (clip.frames - frames + 1)
-        text = aligned_text(self.model.network, clip, device)[0, :, start : start + frames]
-        pitch, energy, wave = clip.crop(start, frames)
-        if environment := clip.environment and clip.environment.crop(FRAME * start, len(wave)):
-            wave = environment.recording
-        return (text, pitch, energy, wave, clip.bandwidth), environment
+    def _crop(self, clip: Features, start: int, frames: int) -> tuple[Tensor, ...]:
+        """Aligned text, pitch, energy and waveform of a crop, and the clip's bandwidth."""
+        text = aligned_text(self.model.network, clip, self.model.device)
+        return text[0, :, start : start + frames], *clip.crop(start, frames), clip.bandwidth

@@ -1,6 +1,7 @@
 """Caches the features of a corpus for a base without an aligner."""
 
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from torch import Tensor
@@ -8,8 +9,10 @@ from torch import Tensor
 from leantts.adaptation.alignment import WarpAligner
 from leantts.audio.io import read_audio, resample
 from leantts.audio.mel import SAMPLE_RATE
+from leantts.audio.quality import measure
 from leantts.audio.waveform import speech_level
 from leantts.data.dataset import Clip, Dataset
+from leantts.data.denoising import SURE_SECONDS
 from leantts.data.features import Features
 from leantts.data.sampler import interleave_speakers
 from leantts.models.styletts2.card import Model
@@ -17,7 +20,7 @@ from leantts.recipes.styletts2.features import FeatureExtractor
 
 # A voice is as loud as its recordings, short of being hard to hear or clipping.
 _QUIETEST_DB, _LOUDEST_DB = -29, -18
-_CLIPS_BEHIND_LEVEL = 15
+_CLIPS_BEHIND_USUAL = 15
 
 
 class WarpExtractor(FeatureExtractor):
@@ -31,21 +34,38 @@ class WarpExtractor(FeatureExtractor):
         for clip in interleave_speakers(dataset.clips):
             self._clips_of[clip.speaker].append(clip)
         self._levels: dict[str, int] = {}
+        self._rooms: dict[str, float] = {}
 
     def context(self, clip: Clip) -> object:
-        # Earlier releases cached the features of denoised clips without their environment.
-        return (self._level(clip), "environment") if clip.original else self._level(clip)
+        return (self._level(clip), self._room(clip)) if clip.original else self._level(clip)
 
     def _level(self, clip: Clip) -> int:
         """The speaker's usual level, in dB. All their clips are brought to it."""
         if clip.speaker not in self._levels:
-            sample = self._clips_of[clip.speaker][:_CLIPS_BEHIND_LEVEL]
+            sample = self._clips_of[clip.speaker][:_CLIPS_BEHIND_USUAL]
             usual = median(speech_level(*read_audio(each.audio)) for each in sample)
             self._levels[clip.speaker] = min(max(round(usual), _QUIETEST_DB), _LOUDEST_DB)
         return self._levels[clip.speaker]
 
+    def _room(self, clip: Clip) -> float:
+        """The usual reverberation time of the speaker's denoised clips."""
+        if clip.speaker not in self._rooms:
+            originals = [each.original for each in self._clips_of[clip.speaker] if each.original]
+            times = [_reverberation(path) for path in originals[:_CLIPS_BEHIND_USUAL]]
+            self._rooms[clip.speaker] = round(median([t for t in times if t] or [0]), 2)
+        return self._rooms[clip.speaker]
+
     def compute(self, clip: Clip, tokens: Tensor) -> Features:
         samples, rate = read_audio(clip.audio)
         samples, bandwidth = resample(samples, rate, SAMPLE_RATE), min(rate, SAMPLE_RATE) / 2
-        original = resample(*read_audio(clip.original), SAMPLE_RATE) if clip.original else None
-        return self._aligner.features(samples, tokens, self._level(clip), bandwidth, original)
+        if clip.original is None:
+            return self._aligner.features(samples, tokens, self._level(clip), bandwidth)
+        original = resample(*read_audio(clip.original), SAMPLE_RATE)
+        own = _reverberation(clip.original) if clip.seconds >= SURE_SECONDS else None
+        return self._aligner.features(
+            samples, tokens, self._level(clip), bandwidth, original, own or self._room(clip)
+        )
+
+
+def _reverberation(path: Path) -> float | None:
+    return measure(*read_audio(path)).reverberation_seconds
