@@ -8,7 +8,7 @@ from torch import Tensor
 
 from leantts.audio.dtw import LONGEST_MOVE, carry_durations, warp
 from leantts.audio.environment import Environment
-from leantts.audio.mel import FRAME, HOP, SAMPLE_RATE, frame_energy, model_mel
+from leantts.audio.mel import FRAME, SAMPLE_RATE, frame_energy, model_mel
 from leantts.audio.pitch import track_pitch
 from leantts.audio.waveform import speech_level, standardize
 from leantts.data.features import Features
@@ -65,19 +65,16 @@ class WarpAligner:
         mel = model_mel(wave)[:, :-1]
         energy = frame_energy(mel)
         durations, base_voices = self.align(tokens, mel)
-        audible, environment = energy.numpy() > _QUIETEST_VOICED, None
+        environment = None
         if original is not None:
             recorded = standardize(original, SAMPLE_RATE, level, like=samples)[: len(speech)]
             gain = 10 ** ((level - speech_level(samples, SAMPLE_RATE)) / 20)
             seed = seed_of(tokens.tolist())
             environment = Environment.of(recorded, gain * original, reverberation, seed)
-            # The tracker follows a weak fundamental through noise, but not through a denoiser.
-            # In pauses it would follow the noise.
-            speech = recorded * audible.repeat(HOP)
         pitch, tracked = track_pitch(speech)
         # The base learnt from curves that run on through most consonants, and a pitch tracker's
         # do not. Following the base there keeps its decoder on familiar input.
-        voiced = tracked | (base_voices & audible)
+        voiced = tracked | (base_voices & (energy.numpy() > _QUIETEST_VOICED))
         return Features(
             wave=wave,
             tokens=tokens,

@@ -168,6 +168,6 @@ def _describe(qualities: Sequence[Quality], clips: Sequence[Clip]) -> None:
     else:
         logger.info("No clip is denoised.")
     if decays and median(decays) > REVERBERANT_SECONDS:
-        logger.warning("Some of the room's echo will stay in the voice. Record closer if you can.")
+        logger.warning("Some of the room's echo may stay in the voice. Record closer if you can.")
     if snrs and bandwidth < _NARROW_HZ:
         logger.warning("With so little treble, a voice may sound muffled.")

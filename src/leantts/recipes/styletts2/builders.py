@@ -1,17 +1,21 @@
 """Builds new models, and adds the symbols and support modules that a recipe needs."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from pydantic import ValidationError
 from torch import nn
 
-from leantts.config import describe
+from leantts.catalog.resolve import open_model
+from leantts.config import describe, parse_path
 from leantts.data.dataset import Dataset
 from leantts.errors import LeanTTSError
+from leantts.formats.styletts2.helper_files import read_aligner, read_pitch_extractor, read_plbert
 from leantts.models.base import Base
+from leantts.models.slm import SpeechLanguageModel
 from leantts.models.styletts2.card import Card, Model, SupportCard, TextSettings
 from leantts.models.styletts2.model import StyleTTS2
 from leantts.models.styletts2.predictor import ProsodyPredictor
@@ -31,7 +35,9 @@ from leantts.models.styletts2.sizes import (
 from leantts.models.styletts2.support import SUPPORT_MODULES, Support
 from leantts.models.styletts2.text_encoder import TextEncoder
 from leantts.progress import track
+from leantts.recipes.styletts2.config import Files
 from leantts.recipes.styletts2.features import phonemes_of
+from leantts.recipes.styletts2.phases import ALL_DISCRIMINATORS
 from leantts.runtime.rng import seeded
 from leantts.text.symbols import STYLETTS2_SYMBOLS
 
@@ -170,3 +176,78 @@ def _inherit(grown: nn.Module, old: nn.Module) -> None:
     known = old.state_dict()
     for key, tensor in grown.eval().state_dict().items():
         tensor[tuple(slice(size) for size in known[key].shape)] = known[key]
+
+
+def _slm_kind(model: Model) -> str | None:
+    return model.card.support.slm_kind if model.card.support else None
+
+
+def _with_wd_for(slm: SpeechLanguageModel, base: Model) -> Model:
+    """`base` without its SLM discriminator, if that learnt to read another kind of SLM.
+
+    Shapes do not tell the kinds apart, so the card does.
+    """
+    card, support = base.card, base.support
+    if card.support is None or support is None or "wd" not in support:
+        return base
+    if _slm_kind(base) == slm.kind:
+        return base
+    if card.has_trained("wd"):
+        logger.info("The base's SLM discriminator is for another kind of SLM, so it starts anew.")
+    kept = Support(card.architecture, support.sizes, ())
+    for name in support.names:
+        if name != "wd":
+            kept.add_module(name, getattr(support, name))
+    return replace(base, support=kept)
+
+
+def with_modules(
+    base: Model, names: Sequence[str], slm: SpeechLanguageModel, files: Files, seed: int
+) -> Model:
+    """`base` with the support modules `names`: its own, those of `files`, or new ones."""
+    sizes = TINY if is_toy(base) else LJSPEECH
+    if base.card.support is not None:
+        sizes = base.card.support.sizes
+    fitted = sizes.model_copy(update={"slm_hidden": slm.hidden, "slm_states": slm.states})
+    model = with_support(_with_wd_for(slm, base), names, fitted, seed)
+    assert model.card.support is not None
+    changes: dict[str, Any] = {
+        "support": model.card.support.model_copy(update={"slm_kind": slm.kind})
+    }
+    if slm.kind == "whisper":
+        changes["trained_against_whisper"] = True
+    # Validated anew, since the format's version follows from these.
+    model = replace(model, card=Card.model_validate(dict(model.card) | changes))
+    if fitted != sizes and "wd" not in model.card.untrained:
+        raise LeanTTSError(
+            f"The base's SLM discriminator reads {sizes.slm_states} states of width "
+            f"{sizes.slm_hidden}; this SLM gives {slm.states} of width {slm.hidden}. "
+            "Give --slm one of the same shape."
+        )
+    architecture = model.card.architecture
+    if (files.aligner or files.pitch) and "text_aligner" not in names:
+        raise LeanTTSError("This base brings its own alignment and pitch. Leave those files out.")
+    if files.aligner:
+        aligner = read_aligner(parse_path(files.aligner), architecture, fitted)
+        model = with_trained(model, "text_aligner", aligner)
+    if files.pitch:
+        extractor = read_pitch_extractor(parse_path(files.pitch), fitted)
+        model = with_trained(model, "pitch_extractor", extractor)
+    if files.plbert:
+        bert = read_plbert(parse_path(files.plbert), architecture)
+        model = with_trained(model, "bert", bert)
+    return _with_discriminators_of(files.critics, model) if files.critics else model
+
+
+def _with_discriminators_of(donor_name: str, model: Model) -> Model:
+    donor, cure = open_model(donor_name), "Leave files.critics out."
+    if _slm_kind(donor) != _slm_kind(model):
+        raise LeanTTSError(f"The wd of {donor_name} is for another kind of SLM. {cure}")
+    for name in ALL_DISCRIMINATORS:
+        if donor.support is None or name not in donor.support or name in donor.card.untrained:
+            raise LeanTTSError(f"{donor_name} has no trained {name}. {cure}")
+        theirs, ours = getattr(donor.support, name), getattr(model.support, name)
+        if [p.shape for p in theirs.parameters()] != [p.shape for p in ours.parameters()]:
+            raise LeanTTSError(f"The {name} of {donor_name} has other sizes. {cure}")
+        model = with_trained(model, name, theirs)
+    return model

@@ -8,6 +8,7 @@ from leantts.recipes.styletts2.config import PublishedConfig
 from leantts.recipes.styletts2.model import STYLE_TABLES
 
 DISCRIMINATORS = ("mpd", "msd")
+ALL_DISCRIMINATORS = (*DISCRIMINATORS, "wd")
 
 
 @dataclass(frozen=True)

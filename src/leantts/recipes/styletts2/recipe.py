@@ -12,12 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from leantts.audio.mel import model_mel
-from leantts.catalog.resolve import open_model
-from leantts.config import flatten, override, parse_path
+from leantts.config import flatten, override
 from leantts.data.features import Features
 from leantts.data.sampler import speakers_of
 from leantts.errors import LeanTTSError
-from leantts.formats.styletts2.helper_files import read_aligner, read_pitch_extractor, read_plbert
 from leantts.losses.styletts2 import mel_magnitudes, mel_pyramid
 from leantts.models.slm import (
     DEFAULT_SLM,
@@ -28,8 +26,8 @@ from leantts.models.slm import (
     load_slm,
     tiny_slm,
 )
-from leantts.models.styletts2.card import Card, Model
-from leantts.models.styletts2.sizes import LJSPEECH, TINY
+from leantts.models.styletts2.card import Model
+from leantts.models.styletts2.sizes import TINY
 from leantts.models.styletts2.support import SUPPORT_MODULES, Support
 from leantts.recipes.base import RecipeOptions, SampleKey
 from leantts.recipes.corpus import Corpus, Example, FeatureCache
@@ -40,8 +38,7 @@ from leantts.recipes.styletts2.builders import (
     has_encoders,
     is_toy,
     with_corpus_symbols,
-    with_support,
-    with_trained,
+    with_modules,
 )
 from leantts.recipes.styletts2.config import (
     FINE_TUNING,
@@ -49,7 +46,6 @@ from leantts.recipes.styletts2.config import (
     MANY_SPEAKERS,
     ONE_SPEAKER,
     SHORTEST_CROP,
-    Files,
     PublishedConfig,
     frames_in,
 )
@@ -58,6 +54,7 @@ from leantts.recipes.styletts2.initial_styles import starting_styles
 from leantts.recipes.styletts2.model import STYLE_TABLES, TrainableStyleTTS2
 from leantts.recipes.styletts2.ood_texts import OODTexts
 from leantts.recipes.styletts2.phases import (
+    ALL_DISCRIMINATORS,
     DISCRIMINATORS,
     FULL_WITHOUT_ENCODERS,
     PHASES,
@@ -77,7 +74,6 @@ from leantts.training.phase import Phase, StepEngine
 
 logger = logging.getLogger(__name__)
 
-_ALL_DISCRIMINATORS = (*DISCRIMINATORS, "wd")
 # The saved voices are mean styles over this many clips in all.
 _CLIPS_BEHIND_VOICES = 12
 _GET_ALIGNER = "Give --base a run of `--recipe aligner`, or --set files.aligner=FILE."
@@ -109,8 +105,8 @@ class PublishedRecipe(StyleTTS2Recipe[PublishedConfig]):
         self.config = config = override(_default_config(name, base), options.changes)
         styles = starting_styles(base, dataset, None) if bare else None
         slm = _open_slm(options, base, dataset.language)
-        support = _ALL_DISCRIMINATORS if bare else SUPPORT_MODULES
-        base = _with_modules(base, support, slm, config.files, seed)
+        support = ALL_DISCRIMINATORS if bare else SUPPORT_MODULES
+        base = with_modules(base, support, slm, config.files, seed)
         self._base = base = with_corpus_symbols(base, dataset, config.extend_symbols, seed)
         _require_trained(name, base)
         self.specs = _phase_specs(name, base, config, bare)
@@ -190,7 +186,7 @@ class PublishedPhase(StyleTTS2Phase[Sample, PublishedConfig]):
         rates = self.config.rates
         # The original asks for a first beta of 0, but a scheduler that it never steps sets 0.85.
         rate, beta, decay = rates.general, 0.85, 1e-4
-        if name in _ALL_DISCRIMINATORS:
+        if name in ALL_DISCRIMINATORS:
             rate = rates.critics or rate
         elif name in STYLE_TABLES:
             rate = rates.styles or rate
@@ -206,7 +202,7 @@ class PublishedPhase(StyleTTS2Phase[Sample, PublishedConfig]):
     def unused_modules(self) -> list[nn.Module]:
         model, spec = self.model, self.spec
         # Pitch is cached, and each of these runs only in a phase that trains it.
-        untrained = (n for n in ("diffusion", *_ALL_DISCRIMINATORS) if n not in spec.trained)
+        untrained = (n for n in ("diffusion", *ALL_DISCRIMINATORS) if n not in spec.trained)
         names = [name for name in ("pitch_extractor", *untrained) if name in model.support]
         if not spec.predicts_prosody:
             names += ["bert", "bert_encoder", "predictor"]
@@ -300,7 +296,7 @@ def _phase_specs(name: str, model: Model, config: PublishedConfig, bare: bool) -
     """The recipe's phases that have epochs. A `bare` model has no style encoders."""
     specs: Sequence[PhaseSpec] = PHASES[name]
     if bare:
-        fresh = set(_ALL_DISCRIMINATORS) & set(model.card.untrained)
+        fresh = set(ALL_DISCRIMINATORS) & set(model.card.untrained)
         specs = (WARM_UP,) * bool(fresh) + FULL_WITHOUT_ENCODERS
         if fresh and not config.epochs.critics:
             raise LeanTTSError("New discriminators need a warm-up. Leave epochs.critics above 0.")
@@ -327,81 +323,6 @@ def _open_slm(options: RecipeOptions, base: Model, language: str) -> SpeechLangu
             *(name, language, MULTILINGUAL_SLM),
         )
     return load_slm(name)
-
-
-def _slm_kind(model: Model) -> str | None:
-    return model.card.support.slm_kind if model.card.support else None
-
-
-def _with_wd_for(slm: SpeechLanguageModel, base: Model) -> Model:
-    """`base` without its SLM discriminator, if that learnt to read another kind of SLM.
-
-    Shapes do not tell the kinds apart, so the card does.
-    """
-    card, support = base.card, base.support
-    if card.support is None or support is None or "wd" not in support:
-        return base
-    if _slm_kind(base) == slm.kind:
-        return base
-    if card.has_trained("wd"):
-        logger.info("The base's SLM discriminator is for another kind of SLM, so it starts anew.")
-    kept = Support(card.architecture, support.sizes, ())
-    for name in support.names:
-        if name != "wd":
-            kept.add_module(name, getattr(support, name))
-    return replace(base, support=kept)
-
-
-def _with_modules(
-    base: Model, names: Sequence[str], slm: SpeechLanguageModel, files: Files, seed: int
-) -> Model:
-    """`base` with the support modules `names`: its own, those of `files`, or new ones."""
-    sizes = TINY if is_toy(base) else LJSPEECH
-    if base.card.support is not None:
-        sizes = base.card.support.sizes
-    fitted = sizes.model_copy(update={"slm_hidden": slm.hidden, "slm_states": slm.states})
-    model = with_support(_with_wd_for(slm, base), names, fitted, seed)
-    assert model.card.support is not None
-    changes: dict[str, Any] = {
-        "support": model.card.support.model_copy(update={"slm_kind": slm.kind})
-    }
-    if slm.kind == "whisper":
-        changes["trained_against_whisper"] = True
-    # Validated anew, since the format's version follows from these.
-    model = replace(model, card=Card.model_validate(dict(model.card) | changes))
-    if fitted != sizes and "wd" not in model.card.untrained:
-        raise LeanTTSError(
-            f"The base's SLM discriminator reads {sizes.slm_states} states of width "
-            f"{sizes.slm_hidden}; this SLM gives {slm.states} of width {slm.hidden}. "
-            "Give --slm one of the same shape."
-        )
-    architecture = model.card.architecture
-    if (files.aligner or files.pitch) and "text_aligner" not in names:
-        raise LeanTTSError("This base brings its own alignment and pitch. Leave those files out.")
-    if files.aligner:
-        aligner = read_aligner(parse_path(files.aligner), architecture, fitted)
-        model = with_trained(model, "text_aligner", aligner)
-    if files.pitch:
-        extractor = read_pitch_extractor(parse_path(files.pitch), fitted)
-        model = with_trained(model, "pitch_extractor", extractor)
-    if files.plbert:
-        bert = read_plbert(parse_path(files.plbert), architecture)
-        model = with_trained(model, "bert", bert)
-    return _with_discriminators_of(files.critics, model) if files.critics else model
-
-
-def _with_discriminators_of(donor_name: str, model: Model) -> Model:
-    donor, cure = open_model(donor_name), "Leave files.critics out."
-    if _slm_kind(donor) != _slm_kind(model):
-        raise LeanTTSError(f"The wd of {donor_name} is for another kind of SLM. {cure}")
-    for name in _ALL_DISCRIMINATORS:
-        if donor.support is None or name not in donor.support or name in donor.card.untrained:
-            raise LeanTTSError(f"{donor_name} has no trained {name}. {cure}")
-        theirs, ours = getattr(donor.support, name), getattr(model.support, name)
-        if [p.shape for p in theirs.parameters()] != [p.shape for p in ours.parameters()]:
-            raise LeanTTSError(f"The {name} of {donor_name} has other sizes. {cure}")
-        model = with_trained(model, name, theirs)
-    return model
 
 
 def _require_trained(name: str, model: Model) -> None:
