@@ -16,8 +16,14 @@ from leantts.catalog.folder import read_model
 from leantts.data.features import Features
 from leantts.data.prepare import open_source
 from leantts.losses.styletts2 import pitch_range_loss
-from leantts.recipes.corpus import select_corpus
-from leantts.recipes.styletts2.quick import ProsodyPhase, QuickPhase, TimbrePhase
+from leantts.recipes.corpus import Corpus, select_corpus
+from leantts.recipes.styletts2.quick import (
+    ProsodyPhase,
+    QuickConfig,
+    QuickPhase,
+    Rates,
+    TimbrePhase,
+)
 from leantts.recipes.styletts2.warp import WarpExtractor
 from leantts.training.state import Plateau
 
@@ -271,6 +277,15 @@ def test_a_phase_that_gains_nothing_decays_its_rate_stops_early_and_says_so(
     assert len(metrics(run)) == 16
     leantts.finetune(recordings, run, base=tiny_base, steps=4000)
     assert len(metrics(run)) == 24
+
+
+def test_however_long_timbre_is_its_squared_rates_sum_to_about_a_default_runs():
+    def squares(steps, **rates):
+        phase = TimbrePhase(None, QuickConfig(rates=Rates(**rates)), Corpus(), 0, None, None)
+        return sum(phase.lr_factor(step, step / steps) ** 2 for step in range(steps))
+
+    assert squares(400) < squares(40_000) < 1.35 * squares(400)
+    assert squares(4000, text_encoder=1e-4) > 9 * squares(400)
 
 
 def test_only_a_real_gain_puts_off_the_early_stop():

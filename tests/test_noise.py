@@ -175,6 +175,17 @@ def test_a_denoised_clips_features_have_its_recording_in_step_and_at_the_same_le
 
 
 @pytest.mark.slow
+def test_a_hum_is_not_taken_for_the_voice_in_a_pause(tmp_path):
+    clean = speech("ws")[0][: 2 * RATE]
+    paused = np.concatenate([clean, np.zeros(RATE, np.float32), clean])
+    phase = 2 * np.pi * 60 * np.arange(len(paused)) / RATE
+    mains = sum(np.sin(k * phase) / k for k in range(1, 20))
+    (clip,) = features_of(tmp_path, [paused + 0.15 * clean.std() * mains])
+    assert clip.pitch.any()
+    assert not ((clip.pitch - 60).abs() < 3).any()
+
+
+@pytest.mark.slow
 def test_a_clip_too_short_to_tell_its_room_gets_the_speakers(tmp_path):
     first, second, third = (in_room(each, 0.6) for each in speech("ljspeech", 3))
     clips = features_of(tmp_path, [first[: 5 * RATE], second[: 5 * RATE], third[:RATE]])

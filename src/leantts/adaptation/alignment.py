@@ -8,7 +8,7 @@ from torch import Tensor
 
 from leantts.audio.dtw import LONGEST_MOVE, carry_durations, warp
 from leantts.audio.environment import Environment
-from leantts.audio.mel import FRAME, SAMPLE_RATE, frame_energy, model_mel
+from leantts.audio.mel import FRAME, HOP, SAMPLE_RATE, frame_energy, model_mel
 from leantts.audio.pitch import track_pitch
 from leantts.audio.waveform import speech_level, standardize
 from leantts.data.features import Features
@@ -71,6 +71,10 @@ class WarpAligner:
             gain = 10 ** ((level - speech_level(samples, SAMPLE_RATE)) / 20)
             seed = seed_of(tokens.tolist())
             environment = Environment.of(recorded, gain * original, reverberation, seed)
+        if environment:
+            # Where the noise was the louder, the tracker would follow what is left of a hum.
+            floor = frame_energy(model_mel(environment.noise)).median()
+            speech = speech * (energy > floor).numpy().repeat(HOP)
         pitch, tracked = track_pitch(speech)
         # The base learnt from curves that run on through most consonants, and a pitch tracker's
         # do not. Following the base there keeps its decoder on familiar input.

@@ -41,7 +41,9 @@ _EDGE_BANDS = 4
 # over a window of frames.
 _MOST_SHIFT, _SHIFT_WINDOW = 3, 7
 # Of the regression. Under noise, each one closes only a part of the difference.
-_ROUNDS, _ROUNDS_IN_NOISE = 2, 6
+_ROUNDS, _ROUNDS_IN_NOISE = 2, 12
+# A band's difference counts by this power of the speech's share in it.
+_SHARE_EXPONENT = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ def _speech_in(
     expected = torch.cat([each.in_environment(part) for each, part in parts])
     if realign:
         target = _realigned(target, expected @ basis)
-    audible = ((levels - expected) / 2).exp().clamp(max=1)
+    audible = (_SHARE_EXPONENT * (levels - expected)).exp().clamp(max=1)
     return (levels + audible * (target @ basis.T - expected)) @ basis
 
 

@@ -43,6 +43,8 @@ _DEFAULT_STEPS = 500
 _ENTROPY_WEIGHT, _RANGE_WEIGHT = 20, 2
 # Early stopping waits for so many epochs, and at least so many steps.
 _PATIENT_EPOCHS, _PROSODY_PATIENCE, _TIMBRE_PATIENCE = 2, 100, 200
+# From this step on, `timbre`'s rates fall as 1 / step.
+_FULL_RATE_STEPS = 150
 
 
 class Rates(Settings):
@@ -257,6 +259,15 @@ class TimbrePhase(QuickPhase):
     name = "timbre"
     share = 0.8
     min_validation_samples = 4
+
+    def lr_factor(self, step: int, progress: float) -> float:
+        factor = super().lr_factor(step, progress)
+        if self.config.rates.text_encoder:
+            # A new language has far to go.
+            return factor
+        # The weights drift from the base by the root of the sum of the squared rates, and lose
+        # naturalness that the loss cannot see. This bounds that sum (Robbins and Monro, 1951).
+        return min(factor, _FULL_RATE_STEPS / (step + 1))
 
     def patience(self) -> int | None:
         seconds = sum(example.clip.seconds for example in self.corpus.training)
