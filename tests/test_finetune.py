@@ -17,6 +17,7 @@ from leantts.data.features import Features
 from leantts.data.prepare import open_source
 from leantts.losses.styletts2 import pitch_range_loss
 from leantts.recipes.corpus import Corpus, select_corpus
+from leantts.recipes.styletts2 import quick
 from leantts.recipes.styletts2.quick import (
     ProsodyPhase,
     QuickConfig,
@@ -266,7 +267,7 @@ def test_a_phase_that_gains_nothing_decays_its_rate_stops_early_and_says_so(
         return 1e-9
 
     monkeypatch.setattr(QuickPhase, "lr_factor", lr_factor)
-    monkeypatch.setattr(QuickPhase, "_patience", lambda *_: 4)
+    monkeypatch.setattr(QuickPhase, "patience", lambda _: 4)
     caplog.set_level("INFO")
     run = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=3000)
     # The first validation is at step 2, patience ends at 6, and the decay takes 2 more.
@@ -277,6 +278,19 @@ def test_a_phase_that_gains_nothing_decays_its_rate_stops_early_and_says_so(
     assert len(metrics(run)) == 16
     leantts.finetune(recordings, run, base=tiny_base, steps=4000)
     assert len(metrics(run)) == 24
+
+
+def test_steps_beyond_what_the_recordings_can_teach_change_nothing(
+    run, recordings, tiny_base, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(quick, "_MOST_EPOCHS", 1)
+    monkeypatch.setattr(ProsodyPhase, "least_steps", 4)
+    monkeypatch.setattr(TimbrePhase, "least_steps", 16)
+    caplog.set_level("INFO")
+    longer = leantts.finetune(recordings, tmp_path / "run", base=tiny_base, steps=3000, batch=2)
+    assert "timbre stopped early, since more steps need more recordings" in caplog.text
+    for path in (run / "model").iterdir():
+        assert (longer / "model" / path.name).read_bytes() == path.read_bytes()
 
 
 def test_however_long_timbre_is_its_squared_rates_sum_to_about_a_default_runs():

@@ -179,6 +179,10 @@ class Phase(ABC, Generic[SampleT]):
         """After so many steps with no gain in validation, the phase ends early. None for never."""
         return None
 
+    def most_steps(self) -> int | None:
+        """The steps after which its corpus has no more to teach, however many are asked for."""
+        return None
+
     def begin(self) -> None:
         """Called before the first step of a real run, and before a checkpoint is restored."""
 

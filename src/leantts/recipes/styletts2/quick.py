@@ -41,8 +41,8 @@ logger = logging.getLogger(__name__)
 
 _DEFAULT_STEPS = 500
 _ENTROPY_WEIGHT, _RANGE_WEIGHT = 20, 2
-# Early stopping waits for so many epochs, and at least so many steps.
-_PATIENT_EPOCHS, _PROSODY_PATIENCE, _TIMBRE_PATIENCE = 2, 100, 200
+# Early stopping waits for a gain for so many epochs, and ends a phase after so many in any case.
+_PATIENT_EPOCHS, _MOST_EPOCHS = 2, 10
 # From this step on, `timbre`'s rates fall as 1 / step.
 _FULL_RATE_STEPS = 150
 
@@ -143,6 +143,9 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
     restores_best, loss_version = True, 2
     # A validation and its saves take as long as several steps, and a short run has few.
     least_validation_interval = 20
+    # In steps, however small the corpus: the least `patience`, and the least `most_steps`.
+    least_patience: int
+    least_steps: int
 
     def __init__(
         self,
@@ -174,10 +177,20 @@ class QuickPhase(StyleTTS2Phase[QuickSample, QuickConfig], MeanPhase[QuickSample
     def lr_factor(self, step: int, progress: float) -> float:
         return warm_then_decay(step, progress)
 
-    def _patience(self, least: int, samples_in_corpus: float) -> int | None:
+    @abstractmethod
+    def samples_in_epoch(self) -> float:
+        """How many samples the training clips amount to."""
+
+    def patience(self) -> int | None:
+        return self._early_stopping_steps(_PATIENT_EPOCHS, self.least_patience)
+
+    def most_steps(self) -> int | None:
+        return self._early_stopping_steps(_MOST_EPOCHS, self.least_steps)
+
+    def _early_stopping_steps(self, epochs: int, least: int) -> int | None:
         if not self.config.early_stopping:
             return None
-        return max(least, round(_PATIENT_EPOCHS * samples_in_corpus / self.batch_size))
+        return max(least, round(epochs * self.samples_in_epoch() / self.batch_size))
 
 
 class ProsodyPhase(QuickPhase):
@@ -187,9 +200,10 @@ class ProsodyPhase(QuickPhase):
     share = 0.2
     # On a minute of speech the predictor is at its best early.
     validations = 10
+    least_patience, least_steps = 100, 100
 
-    def patience(self) -> int | None:
-        return self._patience(_PROSODY_PATIENCE, len(self.corpus.training))
+    def samples_in_epoch(self) -> float:
+        return len(self.corpus.training)
 
     def param_groups(self) -> list[ParamGroup]:
         rates, model = self.config.rates, self.model
@@ -259,6 +273,7 @@ class TimbrePhase(QuickPhase):
     name = "timbre"
     share = 0.8
     min_validation_samples = 4
+    least_patience, least_steps = 200, 400
 
     def lr_factor(self, step: int, progress: float) -> float:
         factor = super().lr_factor(step, progress)
@@ -269,9 +284,8 @@ class TimbrePhase(QuickPhase):
         # naturalness that the loss cannot see. This bounds that sum (Robbins and Monro, 1951).
         return min(factor, _FULL_RATE_STEPS / (step + 1))
 
-    def patience(self) -> int | None:
-        seconds = sum(example.clip.seconds for example in self.corpus.training)
-        return self._patience(_TIMBRE_PATIENCE, seconds / self.config.crop)
+    def samples_in_epoch(self) -> float:
+        return sum(example.clip.seconds for example in self.corpus.training) / self.config.crop
 
     def param_groups(self) -> list[ParamGroup]:
         rates, decoder = self.config.rates, self.model.network.decoder
