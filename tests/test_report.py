@@ -68,6 +68,7 @@ def tune(source, tiny_base):
 def run(tune, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reporter, "_FREE_SECONDS", float("inf"))
+        patch.setattr(QuickPhase, "least_validation_interval", 1)
         return tune(tmp_path_factory.mktemp("runs") / "<i>me", steps=8)
 
 

@@ -367,9 +367,9 @@ def test_a_step_that_is_not_finite_is_skipped_by_term_and_clip(tune, tmp_path, m
     poison(monkeypatch, ProsodyPhase, {0})
     run = tune(tmp_path / "run", batch=3)
     fault = metrics(run)[0]["skipped"]
-    assert fault["terms"] == ["loss pitch"]
+    assert fault["terms"] == ["loss pitch", "loss pitch_range"]
     assert len(fault["clips"]) == 1
-    assert f"loss pitch not finite, on {fault['clips'][0]}" in caplog.text
+    assert f"loss pitch_range not finite, on {fault['clips'][0]}" in caplog.text
     assert (summary(run)["skipped"], summary(run)["steps"]) == (1, 10)
 
 
