@@ -8,7 +8,14 @@ from leantts import progress
 from leantts.training.schedule import Schedule
 from leantts.training.time_left import TimeLeft
 
-PHASES = [SimpleNamespace(validations=count, least_validation_interval=1) for count in (10, 4)]
+
+def phase(validations, most_steps=None, interval=1):
+    return SimpleNamespace(
+        validations=validations, least_validation_interval=interval, most_steps=lambda: most_steps
+    )
+
+
+PHASES = [phase(10), phase(4)]
 
 
 def test_a_slow_start_and_a_cheap_first_phase_do_not_mislead():
@@ -26,6 +33,14 @@ def test_a_continued_run_counts_only_its_own_phase_and_an_earlier_deadline_wins(
         for _ in range(4):
             estimate.note(1, 5, None)
         assert estimate.seconds(20, 90, now=500) == pytest.approx(expected)
+
+
+def test_steps_and_validations_that_a_phase_will_not_make_are_not_counted():
+    phases = [phase(10, 20, interval=20), phase(4, 40, interval=20)]
+    estimate = TimeLeft(Schedule([1, 4], 3000, None), phases, [1, 5])
+    for _ in range(4):
+        estimate.note(0, 1, 8)
+    assert estimate.seconds(0, 10, now=500) == pytest.approx(10 + 8 / 2 + 200 + 2 * 8)
 
 
 def test_a_timed_run_knows_its_end_from_the_first_step():

@@ -23,6 +23,7 @@ class TimeLeft:
         self, schedule: Schedule, phases: Sequence[Phase], step_costs: Sequence[float]
     ) -> None:
         self._schedule, self._phases, self._costs = schedule, phases, step_costs
+        self._most_steps = [phase.most_steps() for phase in phases]
         # Seconds for each unit of predicted cost, and for each validation.
         self._paces: deque[float] = deque(maxlen=_RECENT)
         self._pauses: deque[float] = deque(maxlen=_RECENT)
@@ -52,6 +53,7 @@ class TimeLeft:
             steps = self._schedule.budget(index, began_at_step, now).steps
             if steps is None or pace is None:
                 return by_time if steps is None else None
+            steps = min(steps, self._most_steps[index] or steps)
             began_at_step += steps
             phase = self._phases[index]
             validations = min(phase.validations, max(1, steps // phase.least_validation_interval))
