@@ -63,7 +63,7 @@ def _steady_noise(spectrum: np.ndarray, length: int, rng: np.random.Generator) -
 
 
 def _impulse_response(seconds: float, rng: np.random.Generator) -> np.ndarray:
-    """Polack's (1988) model: the direct sound, and noise that falls by 60 dB in `seconds`.
+    """Polack's model: the direct sound, and noise that falls by 60 dB in `seconds`.
 
     The two have equal energy. A nearer microphone gives faster decays, and so fewer `seconds`.
     """
