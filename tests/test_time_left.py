@@ -9,10 +9,8 @@ from leantts.training.schedule import Schedule
 from leantts.training.time_left import TimeLeft
 
 
-def phase(validations, most_steps=None, interval=1):
-    return SimpleNamespace(
-        validations=validations, least_validation_interval=interval, most_steps=lambda: most_steps
-    )
+def phase(validations, interval=1):
+    return SimpleNamespace(validations=validations, least_validation_interval=interval)
 
 
 PHASES = [phase(10), phase(4)]
@@ -35,9 +33,10 @@ def test_a_continued_run_counts_only_its_own_phase_and_an_earlier_deadline_wins(
         assert estimate.seconds(20, 90, now=500) == pytest.approx(expected)
 
 
-def test_steps_and_validations_that_a_phase_will_not_make_are_not_counted():
-    phases = [phase(10, 20, interval=20), phase(4, 40, interval=20)]
-    estimate = TimeLeft(Schedule([1, 4], 3000, None), phases, [1, 5])
+@pytest.mark.parametrize("length", [(3000, None), (None, 3000)], ids=["steps", "minutes"])
+def test_steps_and_validations_that_a_phase_will_not_make_are_not_counted(length):
+    phases = [phase(10, interval=20), phase(4, interval=20)]
+    estimate = TimeLeft(Schedule([1, 4], *length, most_steps=[20, 40]), phases, [1, 5])
     for _ in range(4):
         estimate.note(0, 1, 8)
     assert estimate.seconds(0, 10, now=500) == pytest.approx(10 + 8 / 2 + 200 + 2 * 8)

@@ -136,6 +136,7 @@ class Worker:
             corpus = self._corpus(recipe, length, deadline, resume is not None)
             recipe.record_corpus(corpus)
             phases, plans = recipe.phases(recipe.model, corpus), [e.plans for e in estimates]
+            schedule = replace(schedule, most_steps=[phase.most_steps() for phase in phases])
             if setup.device.type != "cpu":
                 plans = [dry_run(*pair, setup) for pair in zip(phases, plans, strict=True)]
 

@@ -39,6 +39,8 @@ class PhaseBudget:
     steps: int | None
     start: float
     end: float | None
+    # Whether `steps` is the phase's own limit, and fewer than the run would give it.
+    is_capped: bool
 
     def progress(self, done: int, now: float, reserve: float) -> float:
         """From 0 to 1 after `done` steps, with `reserve` seconds kept for closing the phase."""
@@ -50,26 +52,33 @@ class PhaseBudget:
         return min(1.0, max(by_steps, by_time))
 
 
+@dataclass(frozen=True)
 class Schedule:
     """Divides a run's `steps`, its time until `deadline`, or both, among phases by their `shares`.
 
-    `deadline` is in seconds on the run's clock.
+    `deadline` is in seconds on the run's clock. `most_steps` has each phase's own limit, if any.
     """
 
-    def __init__(self, shares: Sequence[float], steps: int | None, deadline: float | None) -> None:
-        if steps is not None:
-            divide_steps(steps, shares)
-        self._shares, self._steps, self._deadline = shares, steps, deadline
+    shares: Sequence[float]
+    steps: int | None
+    deadline: float | None
+    most_steps: Sequence[int | None] = ()
+
+    def __post_init__(self) -> None:
+        if self.steps is not None:
+            divide_steps(self.steps, self.shares)
 
     def budget(self, phase: int, step: int, now: float) -> PhaseBudget:
         """The budget of a phase that starts at `step` and `now`, with what others left over."""
-        shares, steps, end = self._shares[phase:], None, None
-        if self._steps is not None:
-            steps = divide_steps(max(self._steps - step, len(shares)), shares)[0]
-        if self._deadline is not None:
-            end = now + (self._deadline - now) * shares[0] / sum(shares)
-        return PhaseBudget(steps, now, end)
+        shares, steps, end = self.shares[phase:], None, None
+        if self.steps is not None:
+            steps = divide_steps(max(self.steps - step, len(shares)), shares)[0]
+        if self.deadline is not None:
+            end = now + (self.deadline - now) * shares[0] / sum(shares)
+        most = self.most_steps[phase] if self.most_steps else None
+        is_capped = most is not None and (steps is None or most < steps)
+        return PhaseBudget(most if is_capped else steps, now, end, is_capped)
 
     def overall(self, phase: int, progress: float) -> float:
         """The whole run's progress from 0 to 1, given that within `phase`."""
-        return (sum(self._shares[:phase]) + progress * self._shares[phase]) / sum(self._shares)
+        return (sum(self.shares[:phase]) + progress * self.shares[phase]) / sum(self.shares)

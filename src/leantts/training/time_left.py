@@ -23,7 +23,6 @@ class TimeLeft:
         self, schedule: Schedule, phases: Sequence[Phase], step_costs: Sequence[float]
     ) -> None:
         self._schedule, self._phases, self._costs = schedule, phases, step_costs
-        self._most_steps = [phase.most_steps() for phase in phases]
         # Seconds for each unit of predicted cost, and for each validation.
         self._paces: deque[float] = deque(maxlen=_RECENT)
         self._pauses: deque[float] = deque(maxlen=_RECENT)
@@ -47,13 +46,12 @@ class TimeLeft:
         assert self._phase is not None
         pace = fmean(self._paces) if len(self._paces) >= _FEWEST_STEPS else None
         pause = fmean(self._pauses) if self._pauses else 0.0
-        deadline = self._schedule.budget(len(self._costs) - 1, step, now).end
+        deadline = self._schedule.deadline
         by_time, by_steps = None if deadline is None else deadline - now, 0.0
         for index in range(self._phase, len(self._costs)):
             steps = self._schedule.budget(index, began_at_step, now).steps
             if steps is None or pace is None:
-                return by_time if steps is None else None
-            steps = min(steps, self._most_steps[index] or steps)
+                return by_time if self._schedule.steps is None else None
             began_at_step += steps
             phase = self._phases[index]
             validations = min(phase.validations, max(1, steps // phase.least_validation_interval))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Generic, Self, TypeVar
 
 from leantts.errors import LeanTTSError
@@ -190,9 +190,6 @@ class PhaseRunner:
         budget = self._schedule.budget(
             current.index, current.began_at_step, current.began_at_seconds
         )
-        most = phase.most_steps()
-        if is_capped := most is not None and most < (budget.steps or math.inf):
-            budget = replace(budget, steps=most)
         interval = int(min(_MOST_STEPS_UNVALIDATED, (self._patience or math.inf) / 2))
         progress, longest_step = self._progress(budget, self._clock(), 0.0), 0.0
         while progress < 1:
@@ -221,7 +218,7 @@ class PhaseRunner:
             stop.report(deepcopy(line) | {"fraction": fraction})
         if current.plateau.ends_at == self._phase_steps:
             logger.info("%s stopped early, since its validation loss no longer fell.", phase.name)
-        elif is_capped and budget.progress(self._phase_steps, budget.start, 0.0) == 1:
+        elif budget.is_capped and budget.progress(self._phase_steps, budget.start, 0.0) == 1:
             logger.info("%s stopped early, since more steps need more recordings.", phase.name)
         self._close()
 
