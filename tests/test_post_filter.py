@@ -78,6 +78,20 @@ def test_a_fitted_filter_predicts_the_envelope_of_audio_that_it_has_not_seen():
 
 
 @pytest.mark.slow
+def test_with_much_speech_a_ripple_across_few_bands_comes_out_at_its_full_depth(monkeypatch):
+    monkeypatch.setattr(post_filter, "_SECONDS", (10, 20))
+    wave, features, _ = filtered_noise(0)
+    ripple, truth = torch.cos(torch.arange(BANDS) * torch.pi / 2), steady(0)
+    truth[:, -1] = 0.5 * ripple
+    levels, recorded = band_levels(wave), band_levels(apply_post_filter(wave, features, truth))
+    inputs = filter_inputs(features, levels)[0].T
+    matrix = fit_post_filter([Rendition(inputs, recorded[0].T, torch.ones(len(inputs)), BANDS)])
+    filtered = band_levels(apply_post_filter(wave, features, matrix))
+    ours, theirs = ((each - levels)[0, 40:].mean(1) @ ripple[40:] for each in (filtered, recorded))
+    assert ours / theirs == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "echo"), [(0.03, 0.0), (0.0, 0.7)])
 def test_a_filter_learns_neither_the_noise_nor_the_room_that_it_is_told_of(
     noise, echo, monkeypatch

@@ -21,13 +21,15 @@ from leantts.audio.cepstra import cosine_basis
 from leantts.audio.mel import HOP, PAUSE_DEPTH, SAMPLE_RATE, bands_within
 from leantts.data.features import Features
 from leantts.models.styletts2.model import StyleTTS2
-from leantts.models.styletts2.post_filter import BANDS, band_levels, filter_inputs
+from leantts.models.styletts2.post_filter import BANDS, band_leakage, band_levels, filter_inputs
 from leantts.runtime.rng import KeyedRNG
 
 # Of a clip: 13 s, which need less memory than a training step.
 _MOST_FRAMES = 520
 # More speech gives the envelope more detail. With little, that detail would be single harmonics.
 _SECONDS, _CEPSTRA_A_BAND = (40, 120), (0.58, 0.75)
+# Bands overlap, which blurs the gains. Deconvolving them, with this ridge, gives that detail too.
+_DECONVOLUTION_RIDGE = 0.01
 # In frames, on standardised inputs.
 _RIDGE = 1000
 # The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
@@ -127,7 +129,14 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
 
     taper = (torch.arange(bands) / _STEADY_BANDS).clamp(max=1)
     matrix = (_GAIN * taper * (varying @ basis.T) + steady @ basis.T).T
-    return torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)]).float()
+    matrix = torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)])
+    return matrix.lerp(_deconvolved(matrix), float(np.interp(seconds, _SECONDS, (0, 1)))).float()
+
+
+def _deconvolved(gains: Tensor) -> Tensor:
+    """The gains, (BANDS, n), that change the bands' levels by `gains`."""
+    leakage, ridge = band_leakage().to(gains), _DECONVOLUTION_RIDGE * torch.eye(BANDS)
+    return torch.linalg.solve(leakage.T @ leakage + ridge, (leakage.T + ridge) @ gains)
 
 
 def _speech_in(

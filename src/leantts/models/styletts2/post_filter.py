@@ -36,6 +36,11 @@ def filter_shape(architecture: Architecture) -> tuple[int, int]:
     return BANDS, architecture.decoder.channels + BANDS + 1
 
 
+def band_leakage() -> Tensor:
+    """What a gain in one band (a column) does to the level of each band, for a flat spectrum."""
+    return torch.from_numpy(_FILTERS / _FILTERS.sum(1, keepdims=True) @ _SPREAD)
+
+
 def band_levels(wave: Tensor) -> Tensor:
     """The logarithm of the power in each band: (batch, samples) to (batch, BANDS, frames + 1)."""
     return _levels(_spectrum(wave))
