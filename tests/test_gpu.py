@@ -82,7 +82,8 @@ def case_of(recordings, recipe, name, batch=1):
         phases = phases_of(recordings, recipe, batch=batch).values()
     else:
         model = tiny_model() if recipe in ("quick", "voice", "prompt") else None
-        phases = phases_on_corpus(recipe_of(recipe, recordings, model, batch=batch))
+        changes = {"weights.slm": 1} if recipe == "quick" else {}
+        phases = phases_on_corpus(recipe_of(recipe, recordings, model, batch=batch, **changes))
     (phase,) = [phase for phase in phases if phase.name == name]
     return phase, phase.batch(0)
 

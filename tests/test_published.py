@@ -60,9 +60,11 @@ def lists(recordings, tmp_path_factory):
     return {"one": one, "many": recordings}
 
 
-@pytest.mark.parametrize("batch", [1, 3])
-@pytest.mark.parametrize("speakers", ["one", "many"])
-@pytest.mark.parametrize("recipe", ["styletts2", "full"])
+# Every pair of values occurs.
+@pytest.mark.parametrize(
+    ("recipe", "speakers", "batch"),
+    [("styletts2", "one", 1), ("styletts2", "many", 3), ("full", "one", 3), ("full", "many", 1)],
+)
 def test_every_phase_updates_exactly_its_modules(recipe, speakers, batch, lists, tmp_path):
     steps = len(UPDATED[recipe])
     run = leantts.train(

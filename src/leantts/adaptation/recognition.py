@@ -6,6 +6,7 @@ makes nothing up where nobody speaks.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,17 @@ _RATE = 16000
 _LONGEST_GAP = 14
 
 
+def recogniser_folder() -> Path:
+    with built_in(RECOGNISER):
+        return download_folder(RECOGNISER, ["config.json", "vocab.json", "model.safetensors"])
+
+
 @torch.no_grad()
 def transcribe(pieces: Sequence[np.ndarray]) -> list[str]:
     """The text of each piece of 24 kHz audio, in lower case and with commas at its pauses."""
     from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC
 
-    with built_in(RECOGNISER):
-        folder = download_folder(RECOGNISER, ["config.json", "vocab.json", "model.safetensors"])
+    folder = recogniser_folder()
     with quiet_transformers():
         network: Any = Wav2Vec2ForCTC.from_pretrained(folder)
         tokenizer: Any = Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))

@@ -12,10 +12,10 @@ HOP = 300
 FRAME = 2 * HOP
 # How far a pause's `frame_energy`, the logarithm of a power, lies below the loudest: 35 dB.
 PAUSE_DEPTH = 8.0
+# Resampling filters start to cut a little below half the rate.
+USABLE_BANDWIDTH = 0.95
 
 _FLOOR = 1e-5
-# Resampling filters start to cut a little below half the rate.
-_USABLE_BANDWIDTH = 0.95
 
 
 @cache
@@ -46,7 +46,7 @@ def bands_within(bands: int, top_hz: float, bandwidth: Tensor) -> Tensor:
     """Which mel bands a recording of each `bandwidth` in Hz holds, shape (batch, bands)."""
     tops = torch.from_numpy(band_corners(bands, top_hz)[2:])
     tops = tops.to(bandwidth.device, bandwidth.dtype, non_blocking=bandwidth.is_cuda)
-    return (tops <= _USABLE_BANDWIDTH * bandwidth[:, None]) | (bandwidth[:, None] >= top_hz)
+    return (tops <= USABLE_BANDWIDTH * bandwidth[:, None]) | (bandwidth[:, None] >= top_hz)
 
 
 def log_mel(wave: Tensor, fft: int, hop: int, window: int, bands: int, top_hz: float) -> Tensor:

@@ -112,6 +112,7 @@ class RunOptions:
             language=self.language,
             lexicon=self.lexicon,
             slm=self.slm,
+            budget=self.budget,
             changes=self._changes,
             seed=self.seed,
             world_size=world_size,

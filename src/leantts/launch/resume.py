@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from leantts.config import flatten
 from leantts.data.dataset import Dataset
 from leantts.errors import LeanTTSError
 from leantts.launch.options import RunOptions
@@ -78,6 +79,9 @@ def require_same_run(
         )
     if len(set(dist.all_gather(wanted.corpus_digest))) > 1:
         raise LeanTTSError("The machines have different recordings. Give each the same.")
+    settings = [dict(flatten(each)) for each in dist.all_gather(wanted.settings)]
+    if uneven := [key for key in settings[0] if any(s[key] != settings[0][key] for s in settings)]:
+        raise LeanTTSError(f"The machines differ in {uneven[0]}. Give each the same with --set.")
     if stored and stored.corpus_digest != wanted.corpus_digest:
         logger.warning(
             "An earlier leantts began this run, on %d clips. The source now reads differently, as "

@@ -130,8 +130,11 @@ def is_english_only(name: str) -> bool:
     return any(fnmatchcase(Path(name).name.lower(), pattern) for pattern in _ENGLISH_ONLY)
 
 
-def load_slm(name: str) -> SpeechLanguageModel:
-    """Load a wav2vec2-style model, or what is used of a Whisper, from a folder or a hub id."""
+def load_slm(name: str, layers: int | None = None) -> SpeechLanguageModel:
+    """Load a wav2vec2-style model, or what is used of a Whisper, from a folder or a hub id.
+
+    With `layers`, only so many of a wav2vec2-style model's first layers are read.
+    """
     from transformers import AutoConfig, AutoModel
     from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
@@ -156,6 +159,7 @@ def load_slm(name: str) -> SpeechLanguageModel:
                     folder, config=config, key_mapping={r"^(model\.)?encoder\.": ""}, **options
                 )
             else:
+                options |= {"num_hidden_layers": layers} if layers else {}
                 loaded = AutoModel.from_pretrained(folder, trust_remote_code=False, **options)
     except (OSError, ValueError, SafetensorError) as error:
         raise LeanTTSError(f"Cannot load {name} as an SLM: {error}") from error
@@ -165,6 +169,9 @@ def load_slm(name: str) -> SpeechLanguageModel:
         raise LeanTTSError(f"{name} does not read waveforms. {_CHOICES}")
     if missing := set(report["missing_keys"]) - _NEVER_USED:
         raise LeanTTSError(f"{name} lacks the weight {min(missing)}. Fetch it again.")
+    for key in report["missing_keys"]:
+        # transformers draws it at random, and a run continues only with the weights it began with.
+        nn.init.zeros_(encoder.get_parameter(key))
     return WhisperSLM(encoder) if is_whisper else SpeechLanguageModel(encoder)
 
 
@@ -173,6 +180,13 @@ def default_shaped_slm() -> SpeechLanguageModel:
     from transformers import WavLMConfig, WavLMModel
 
     return SpeechLanguageModel(WavLMModel(WavLMConfig()))
+
+
+def wav2vec2_shaped_slm(layers: int) -> SpeechLanguageModel:
+    """Random weights in the shape of the first `layers` of wav2vec 2.0's base size."""
+    from transformers import Wav2Vec2Config, Wav2Vec2Model
+
+    return SpeechLanguageModel(Wav2Vec2Model(Wav2Vec2Config(num_hidden_layers=layers)))
 
 
 def tiny_slm(hidden: int, states: int) -> SpeechLanguageModel:

@@ -45,6 +45,8 @@ class RecipeOptions:
     # New values for the recipe's config, by dotted key.
     changes: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
+    # `--memory`, in bytes. It may choose a default, but only the planner says what fits.
+    budget: int | None = None
     # Only for reading a config whose batch size is per GPU.
     world_size: int = 1
     # To plan or to measure, nothing is downloaded for `arch`: random weights stand in for
@@ -69,7 +71,7 @@ class Recipe(ABC, Generic[ModelT, ConfigT]):
     dataset: Dataset
     # What `run.json` calls the model that the run started from.
     base_name: str
-    uses_slm = False
+    takes_slm = False
     reads_text = True
     takes_encoder = False
     # The 16-bit format of `--precision auto`. fp16 is finer than bf16, but it can overflow, so it
@@ -79,8 +81,8 @@ class Recipe(ABC, Generic[ModelT, ConfigT]):
     def __init__(self, options: RecipeOptions, reader: SourceReader) -> None:
         assert options.name is not None
         self.name, self.seed = options.name, options.seed
-        if options.slm is not None and not self.uses_slm:
-            raise LeanTTSError(f"The recipe `{self.name}` uses no SLM. Leave --slm out.")
+        if options.slm is not None and not self.takes_slm:
+            raise LeanTTSError(f"`{self.name}` has no choice of SLM. Leave --slm out.")
         if options.lexicon is not None and not self.reads_text:
             raise LeanTTSError(f"The recipe `{self.name}` reads no text. Leave --lexicon out.")
         path = options.lexicon

@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,9 +17,9 @@ from leantts.config import Settings, flatten, override
 from leantts.data.features import Features
 from leantts.layers.adain import StyleAffine
 from leantts.losses.styletts2 import duration_losses, energy_loss, pitch_loss, pitch_range_loss
-from leantts.losses.timbre import timbre_losses
+from leantts.losses.timbre import slm_loss, timbre_losses
 from leantts.models.styletts2.blocks import SnakeResBlock
-from leantts.models.styletts2.card import Card
+from leantts.models.styletts2.card import Card, Model
 from leantts.recipes.base import RecipeOptions, SampleKey
 from leantts.recipes.corpus import Corpus, Example, FeatureCache
 from leantts.recipes.source import SourceReader
@@ -30,6 +30,7 @@ from leantts.recipes.styletts2.hmm_aligner import HMMAligner
 from leantts.recipes.styletts2.initial_styles import starting_styles
 from leantts.recipes.styletts2.model import TrainableStyleTTS2
 from leantts.recipes.styletts2.new_language import lacks_language, with_new_symbols
+from leantts.recipes.styletts2.timbre_slm import has_slm_by_default, open_timbre_slm
 from leantts.recipes.styletts2.warp import WarpExtractor
 from leantts.runtime.device import to_device
 from leantts.runtime.rng import KeyedRNG, seed_of
@@ -59,12 +60,19 @@ class Rates(Settings):
     text_encoder: NonNegativeFloat = 0
 
 
+class Weights(Settings):
+    """The weights of losses. 0 leaves one out."""
+
+    slm: NonNegativeFloat = 0
+
+
 class QuickConfig(RecipeConfig):
     """The `--set` keys of `quick` and `voice`."""
 
     batch: int = Field(default=1, ge=1, le=4096)
     crop: Crop = 2.0
     rates: Rates = Rates()
+    weights: Weights = Weights()
     # The voice that the speakers' styles start from; by default the base's own.
     start_voice: str | None = None
     # Rounds of Viterbi training that refine the warped alignment.
@@ -77,6 +85,7 @@ _CONFIGS = {
     "voice": QuickConfig(rates=Rates(predictor=0, adain=0, trunk=0)),
 }
 _NEW_LANGUAGE = {"rates.bert": 2e-5, "rates.text_encoder": 3e-4, "align_rounds": 6}
+_SLM_WEIGHT = "weights.slm"
 
 
 class QuickRecipe(StyleTTS2Recipe[QuickConfig]):
@@ -89,14 +98,16 @@ class QuickRecipe(StyleTTS2Recipe[QuickConfig]):
         super().__init__(options, reader)
         base = self.open_inputs(options, reader, pretrained=())
         defaults = override(_CONFIGS[self.name], self._language_settings(base.card, reader))
-        self.config = override(defaults, options.changes)
+        slm_default = {_SLM_WEIGHT: self._default_slm_weight(base, options, reader)}
+        self.config = override(defaults, {**slm_default, **options.changes})
         if self.config.rates.text_encoder:
             base = with_new_symbols(base, self.dataset)
         styles = starting_styles(base, self.dataset, self.config.start_voice)
         # Support modules would no longer suit a decoder and a predictor that move without them.
         card = base.card.model_copy(update={"support": None, "untrained": ()})
         self._base = replace(base, card=card, support=None)
-        self.model = TrainableStyleTTS2(self._base, list(styles), styles)
+        slm = open_timbre_slm(base, options) if self.config.weights.slm else None
+        self.model = TrainableStyleTTS2(self._base, list(styles), styles, slm)
         self._largest = largest_features(self.dataset, base.card)
 
     def _language_settings(self, card: Card, reader: SourceReader) -> dict[str, Any]:
@@ -108,6 +119,16 @@ class QuickRecipe(StyleTTS2Recipe[QuickConfig]):
             return {key: stored.get(key, 0) for key in _NEW_LANGUAGE}
         logger.info("The base lacks %s, so its text encoders train too.", self.dataset.language)
         return _NEW_LANGUAGE
+
+    def _default_slm_weight(
+        self, base: Model, options: RecipeOptions, reader: SourceReader
+    ) -> float:
+        # A run goes on as it began, and one from before this setting has no SLM.
+        if stored := dict(flatten(reader.stored_settings("rates", "weights"))):
+            return stored.get(_SLM_WEIGHT, 0)
+        if self.name != "quick" or _SLM_WEIGHT in options.changes:
+            return 0
+        return float(has_slm_by_default(base, self.dataset, options))
 
     def phases(self, model: TrainableStyleTTS2, corpus: Corpus) -> list[Phase]:
         if corpus.training and (rounds := self.config.align_rounds):
@@ -125,6 +146,9 @@ class QuickRecipe(StyleTTS2Recipe[QuickConfig]):
 
     def default_steps(self) -> int:
         return _DEFAULT_STEPS
+
+    def memory_saving_changes(self) -> dict[str, Mapping[str, Any]]:
+        return super().memory_saving_changes() | {f"--set {_SLM_WEIGHT}=0": {_SLM_WEIGHT: 0}}
 
 
 @dataclass(frozen=True)
@@ -220,7 +244,7 @@ class ProsodyPhase(QuickPhase):
         return [self.model.network.predictor]
 
     def unused_modules(self) -> list[nn.Module]:
-        return [self.model.network.text_encoder, self.model.network.decoder]
+        return self.model.modules_named("text_encoder", "decoder", "slm")
 
     def checkpointable(self) -> dict[str, list[nn.Module]]:
         return {"encoders": self.model.checkpointable()["encoders"]}
@@ -312,7 +336,8 @@ class TimbrePhase(QuickPhase):
         return [module for module in modules if isinstance(module, SnakeResBlock)]
 
     def checkpointable(self) -> dict[str, list[nn.Module]]:
-        return {"decoder": self.model.checkpointable()["decoder"]}
+        blocks = self.model.checkpointable()
+        return {kind: blocks[kind] for kind in ("slm", "decoder") if blocks[kind]}
 
     def sample_losses(self, samples: Sequence[QuickSample]) -> dict[str, Tensor]:
         # A clip shorter than the crop is used whole, and apart, so that it shortens no other.
@@ -344,7 +369,10 @@ class TimbrePhase(QuickPhase):
                 for each, ours, theirs in zip(environments, generated, real, strict=True)
             ]
             generated, real = map(torch.stack, zip(*pairs, strict=True))
-        return timbre_losses(generated, real, bandwidth)
+        losses = timbre_losses(generated, real, bandwidth)
+        if weight := self.config.weights.slm:
+            losses["slm"] = weight * slm_loss(self.model.slm, generated, real, bandwidth)
+        return losses
 
     def _crop(self, clip: Features, start: int, frames: int) -> tuple[Tensor, ...]:
         """Aligned text, pitch, energy and waveform of a crop, and the clip's bandwidth."""

@@ -89,7 +89,7 @@ _NEEDS = {
 class PublishedRecipe(StyleTTS2Recipe[PublishedConfig]):
     """Gives a model the modules that a published recipe needs, and runs its rows of `PHASES`."""
 
-    uses_slm = True
+    takes_slm = True
 
     def __init__(self, options: RecipeOptions, reader: SourceReader) -> None:
         super().__init__(options, reader)
