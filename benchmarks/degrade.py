@@ -2,15 +2,17 @@
 
     python benchmarks/degrade.py RECORDINGS OUT CONDITION [--talkers FOLDER]
 
-A condition is pink, hum or babble with its SNR in dB, as in `pink:20`, or `room:0.5` with its
-reverberation time in seconds. Several are joined by `+`. Babble is mixed from the recordings in
-`--talkers`. Lists and transcripts are copied, and a file's noise depends only on its name.
+A condition is pink, hum or babble with its SNR in dB, as in `pink:20`, or room or shoebox with its
+reverberation time in seconds, as in `room:0.5`. Several are joined by `+`. Babble is mixed from the
+recordings in `--talkers`, and shoebox needs pyroomacoustics. Lists and transcripts are copied, and
+a file's noise depends only on its name.
 """
 
 import argparse
 import shutil
 import zlib
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,8 @@ from leantts.audio.io import read_audio, resample
 LOWEST_HZ = 20
 MAINS_HZ, HARMONICS = 50, 20
 TALKERS = 6
+# In metres. A phone lies on a table, half a metre from the mouth.
+WALLS, MOUTH, MICROPHONE = (5.0, 4.0, 2.6), (2.1, 1.7, 1.2), (2.4, 1.8, 0.8)
 
 
 def pink(length: int, rate: int, rng: np.random.Generator) -> np.ndarray:
@@ -39,12 +43,26 @@ def babble(length: int, rate: int, rng: np.random.Generator, talkers: Sequence[P
     return sum(np.resize(np.roll(v, rng.integers(len(v))), length) / v.std() for v in voices)
 
 
-def in_room(samples: np.ndarray, rate: int, seconds: float, rng: np.random.Generator) -> np.ndarray:
-    """Convolved with the direct sound and a tail of equal energy that falls 60 dB in `seconds`."""
-    times = np.arange(round(seconds * rate)) / rate
-    response = rng.normal(size=len(times)) * 10 ** (-3 * times / seconds) * (times > 0.005)
-    response /= np.linalg.norm(response)
-    response[0] = 1
+def room(rate: int, seconds: float) -> np.ndarray:
+    """The direct sound and a tail of equal energy that falls 60 dB in `seconds`."""
+    times, rng = np.arange(round(seconds * rate)) / rate, np.random.default_rng(0)
+    tail = rng.normal(size=len(times)) * 10 ** (-3 * times / seconds) * (times > 0.005)
+    return (times == 0) + tail / np.linalg.norm(tail)
+
+
+@cache
+def shoebox(rate: int, seconds: float) -> np.ndarray:
+    """A room by the image source method, whose early reflections training does not model."""
+    import pyroomacoustics
+
+    absorption, order = pyroomacoustics.inverse_sabine(seconds, WALLS)
+    walls = pyroomacoustics.Material(absorption)
+    box = pyroomacoustics.ShoeBox(WALLS, fs=rate, materials=walls, max_order=order)
+    box.add_source(MOUTH).add_microphone(MICROPHONE).compute_rir()
+    return box.rir[0][0]
+
+
+def convolved(samples: np.ndarray, response: np.ndarray) -> np.ndarray:
     size = 1 << (len(samples) + len(response)).bit_length()
     wet = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size))[: len(samples)]
     return wet * samples.std() / wet.std()
@@ -56,10 +74,11 @@ def degrade(
     """`samples` under `condition`. An SNR compares the powers over the whole recording."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     noises = {"pink": pink, "hum": hum, "babble": lambda *given: babble(*given, talkers)}
+    rooms = {"room": room, "shoebox": shoebox}
     for kind, amount in (part.split(":") for part in condition.split("+") if part != "clean"):
-        if kind == "room":
+        if kind in rooms:
             # A corpus is recorded in one room.
-            samples = in_room(samples, rate, float(amount), np.random.default_rng(0))
+            samples = convolved(samples, rooms[kind](rate, float(amount)))
         else:
             noise = noises[kind](len(samples), rate, rng)
             samples = samples + noise * samples.std() / noise.std() * 10 ** (-float(amount) / 20)
