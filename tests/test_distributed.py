@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -106,29 +107,43 @@ def test_a_dead_rank_ends_the_job_and_another_number_of_ranks_finishes_it(
     assert (summary["steps"], len(summary["resumed_from"])) == (10, 1)
 
 
-def test_two_torchrun_nodes_finish_a_run_even_if_one_has_to_restart(
-    recordings, tiny_base, tmp_path
-):
+@contextmanager
+def torchrun_nodes(*commands):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    run = tmp_path / "run"
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=2"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nnodes={len(commands)}"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     nodes = [
         subprocess.Popen(
-            [*torchrun, f"--node-rank={rank}", *arguments(recordings, tiny_base, run)],
+            [*torchrun, f"--node-rank={rank}", *command],
             env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
         )
-        for rank in range(2)
+        for rank, command in enumerate(commands)
     ]
     try:
-        kill_a_rank_in_training(nodes[1], run)
-        assert [node.wait(timeout=600) for node in nodes] == [0, 0]
+        yield nodes
     finally:
         for node in nodes:
             node.terminate()
+
+
+def test_two_torchrun_nodes_finish_a_run_even_if_one_has_to_restart(
+    recordings, tiny_base, tmp_path
+):
+    run = tmp_path / "run"
+    command = ["--max-restarts=2", *arguments(recordings, tiny_base, run)]
+    with torchrun_nodes(command, command) as nodes:
+        kill_a_rank_in_training(nodes[1], run)
+        assert [node.wait(timeout=600) for node in nodes] == [0, 0]
     summary = json.loads((run / "summary.json").read_text())
     assert (summary["steps"], len(summary["resumed_from"])) == (10, 1)
+
+
+def test_nodes_with_different_settings_are_refused(recordings, tiny_base, tmp_path, capfd):
+    command = arguments(recordings, tiny_base, tmp_path / "run")
+    with torchrun_nodes(command, [*command, "--set", "rates.trunk=0.5"]) as nodes:
+        assert all(node.wait(timeout=600) for node in nodes)
+    assert "The machines differ in rates.trunk" in capfd.readouterr().err
 
 
 def test_ranks_keep_to_the_minutes_and_answer_the_callers_hooks(

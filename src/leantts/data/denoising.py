@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -59,17 +59,16 @@ def apply_denoising(
     """
     began, clips = time.monotonic(), dataset.clips
     decides = mode == "auto" and known is None and dataset.denoise is None
+    files = [clip.recording for clip in clips]
+    sample = files if decides else heapq.nsmallest(_CLIPS_TO_DESCRIBE, files)
+    qualities = qualities_of(sample, max(until, began + seconds / 2))
+    if known is not None:
+        wanted = [(c.id if c.original else denoised_name(c.id)) in known for c in clips]
+    elif decides:
+        wanted = _are_noisy(clips, qualities)
+    else:
+        wanted = [mode == "on" or (mode == "auto" and bool(c.original)) for c in clips]
     with open_cache() as cache:
-        files = [clip.recording for clip in clips]
-        sample = files if decides else heapq.nsmallest(_CLIPS_TO_DESCRIBE, files)
-        measured = measure_all(sample, measure, "quality-1", cache, max(until, began + seconds / 2))
-        qualities = {file: Quality(*values) for file, values in measured.items()}
-        if known is not None:
-            wanted = [(c.id if c.original else denoised_name(c.id)) in known for c in clips]
-        elif decides:
-            wanted = _are_noisy(clips, qualities)
-        else:
-            wanted = [mode == "on" or (mode == "auto" and bool(c.original)) for c in clips]
         clips = _in_form(clips, wanted, folder, cache)
         new = [clip for clip, old in zip(clips, dataset.clips, strict=True) if not old.original]
         ends = until, began + seconds, time.monotonic() + seconds / 2
@@ -84,6 +83,13 @@ def apply_denoising(
             len(unmade),
         )
     return replace(dataset, clips=clips, denoise=mode)
+
+
+def qualities_of(files: Iterable[Path], deadline: float = math.inf) -> dict[Path, Quality]:
+    """The cached measures of stored recordings. `deadline` is as in `measure_all`."""
+    with open_cache() as cache:
+        measured = measure_all(files, measure, "quality-1", cache, deadline)
+    return {file: Quality(*values) for file, values in measured.items()}
 
 
 def _are_noisy(clips: Sequence[Clip], qualities: Mapping[Path, Quality]) -> list[bool]:

@@ -6,10 +6,9 @@ from contextlib import nullcontext
 from statistics import median
 
 from leantts.adaptation.recognition import recogniser_folder
-from leantts.audio.io import read_audio
-from leantts.audio.quality import measure
 from leantts.config import GIB, format_size
-from leantts.data.dataset import Clip, Dataset
+from leantts.data.dataset import Dataset
+from leantts.data.denoising import qualities_of
 from leantts.data.sampler import interleave_speakers
 from leantts.errors import LeanTTSError
 from leantts.models.slm import SpeechLanguageModel, load_slm, tiny_slm, wav2vec2_shaped_slm
@@ -46,7 +45,7 @@ def has_slm_by_default(base: Model, dataset: Dataset, options: RecipeOptions) ->
 def _obstacle(dataset: Dataset, options: RecipeOptions) -> str | None:
     if options.budget is not None and options.budget < _LEAST_BUDGET:
         return f"--memory is under {format_size(_LEAST_BUDGET)}."
-    if median(map(_snr_db, interleave_speakers(dataset.clips)[:_CLIPS_MEASURED])) < _LEAST_SNR_DB:
+    if _usual_snr_db(dataset) < _LEAST_SNR_DB:
         return f"The noise is less than {_LEAST_SNR_DB} dB below the speech, which misleads an SLM."
     if options.purpose == "train":
         try:
@@ -56,10 +55,12 @@ def _obstacle(dataset: Dataset, options: RecipeOptions) -> str | None:
     return None
 
 
-def _snr_db(clip: Clip) -> float:
-    """Infinite for a clip that was not denoised, or whose noise cannot be measured."""
-    snr_db = measure(*read_audio(clip.original)).snr_db if clip.original else None
-    return math.inf if snr_db is None else snr_db
+def _usual_snr_db(dataset: Dataset) -> float:
+    """A clip that was not denoised, or whose noise cannot be measured, counts as having none."""
+    clips = interleave_speakers(dataset.clips)[:_CLIPS_MEASURED]
+    qualities = qualities_of(clip.original for clip in clips if clip.original)
+    snrs = (qualities[clip.original].snr_db if clip.original else None for clip in clips)
+    return median(math.inf if snr_db is None else snr_db for snr_db in snrs)
 
 
 def open_timbre_slm(base: Model, options: RecipeOptions) -> SpeechLanguageModel:

@@ -1,7 +1,6 @@
 """Caches the features of a corpus for a base without an aligner."""
 
 from collections import defaultdict
-from pathlib import Path
 from statistics import median
 
 from torch import Tensor
@@ -12,7 +11,7 @@ from leantts.audio.mel import SAMPLE_RATE
 from leantts.audio.quality import measure
 from leantts.audio.waveform import speech_level
 from leantts.data.dataset import Clip, Dataset
-from leantts.data.denoising import SURE_SECONDS
+from leantts.data.denoising import SURE_SECONDS, qualities_of
 from leantts.data.features import Features
 from leantts.data.sampler import interleave_speakers
 from leantts.models.styletts2.card import Model
@@ -51,7 +50,8 @@ class WarpExtractor(FeatureExtractor):
         """The usual reverberation time of the speaker's denoised clips."""
         if clip.speaker not in self._rooms:
             originals = [each.original for each in self._clips_of[clip.speaker] if each.original]
-            times = [_reverberation(path) for path in originals[:_CLIPS_BEHIND_USUAL]]
+            qualities = qualities_of(originals[:_CLIPS_BEHIND_USUAL]).values()
+            times = [quality.reverberation_seconds for quality in qualities]
             self._rooms[clip.speaker] = round(median([t for t in times if t] or [0]), 2)
         return self._rooms[clip.speaker]
 
@@ -60,12 +60,9 @@ class WarpExtractor(FeatureExtractor):
         samples, bandwidth = resample(samples, rate, SAMPLE_RATE), min(rate, SAMPLE_RATE) / 2
         if clip.original is None:
             return self._aligner.features(samples, tokens, self._level(clip), bandwidth)
-        original = resample(*read_audio(clip.original), SAMPLE_RATE)
-        own = _reverberation(clip.original) if clip.seconds >= SURE_SECONDS else None
+        recording = read_audio(clip.original)
+        original = resample(*recording, SAMPLE_RATE)
+        own = measure(*recording).reverberation_seconds if clip.seconds >= SURE_SECONDS else None
         return self._aligner.features(
             samples, tokens, self._level(clip), bandwidth, original, own or self._room(clip)
         )
-
-
-def _reverberation(path: Path) -> float | None:
-    return measure(*read_audio(path)).reverberation_seconds
