@@ -99,6 +99,9 @@ def test_a_filter_learns_neither_the_noise_nor_the_room_that_it_is_told_of(
     # Shrinkage, and the gain that makes up for it, would blur the comparison.
     monkeypatch.setattr(post_filter, "_RIDGE", 1)
     monkeypatch.setattr(post_filter, "_GAIN", 1)
+    monkeypatch.setattr(post_filter, "_GAIN_IN_NOISE", 0)
+    # This speech follows from its features exactly.
+    monkeypatch.setattr(post_filter, "_SPEECH_DEVIATION", 0.1)
     wave, features, spoken = filtered_noise(0)
     hiss = noise * torch.randn(2, wave.shape[1])
     recorded = (1 - echo) ** 0.5 * spoken + echo**0.5 * spoken.roll(8 * 300) + hiss[:1]
@@ -112,6 +115,43 @@ def test_a_filter_learns_neither_the_noise_nor_the_room_that_it_is_told_of(
         for each in (plain, told)
     )
     assert informed[0, 25:36].abs().mean() < 0.5 * misled[0, 25:36].abs().mean()
+
+
+def errors_in_noise(above):
+    """The plain and the estimated errors of an unbiased prediction that far `above` the noise."""
+    torch.manual_seed(0)
+    levels = torch.full((20000, 1), above).double()
+    told = Rendition(levels, levels, levels, 1, noise=torch.ones(1), decay=torch.ones(1))
+    speech = levels + post_filter._SPEECH_DEVIATION * torch.randn_like(levels)
+    fluctuation = post_filter._RECORDING_DEVIATION * torch.randn_like(levels)
+    excess = told.in_environment(speech) + fluctuation - told.in_environment(levels)
+    return excess, told.speech_error(levels, excess)
+
+
+@pytest.mark.parametrize("above", [-2, 0])
+def test_speech_of_which_only_the_peaks_show_above_the_noise_is_not_overestimated(above):
+    plain, estimated = errors_in_noise(above)
+    assert plain.mean() > 0.08
+    assert estimated.mean() == pytest.approx(0, abs=0.02)
+
+
+def test_audible_speech_counts_in_full_and_hidden_speech_not_at_all():
+    plain, estimated = errors_in_noise(8)
+    assert (estimated - plain).abs().mean() < 0.01
+    assert errors_in_noise(-8)[1].abs().mean() < 0.01
+
+
+def test_noise_raises_the_varying_gain_of_only_the_bands_that_it_covers(monkeypatch):
+    wave, features, spoken = filtered_noise(0)
+    inputs, noise = filter_inputs(features, band_levels(wave))[0].T[:400], torch.zeros(BANDS)
+    noise[30:] = inputs[:, -1 - BANDS : -1].mean(0).exp()[30:]
+    told = Rendition(inputs, inputs, torch.ones(400), BANDS, noise, torch.ones(1))
+    told = replace(told, recorded=told.in_environment(band_levels(spoken)[0].T[:400]))
+    raised = fit_post_filter([told])[:, 0]
+    monkeypatch.setattr(post_filter, "_GAIN_IN_NOISE", 0)
+    ratio = raised / fit_post_filter([told])[:, 0]
+    assert ratio[25:30].tolist() == pytest.approx([1] * 5, abs=1e-4)
+    assert ratio[30:35].tolist() == pytest.approx([1 + 0.5 / 1.15] * 5, abs=0.03)
 
 
 def test_only_its_own_voice_is_filtered_and_a_blend_gets_its_share():

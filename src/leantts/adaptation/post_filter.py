@@ -4,8 +4,9 @@ The decoder speaks each clip with its true durations, pitch and energy. A ridge 
 predicts the difference from the recording's cepstrum. A regression shrinks towards the mean, which
 sounds muffled, so a linear optimal transport map gives its output the recordings' covariance.
 
-Noise and reverberation are not to be learnt. They are added to the filtered speech before it is
-compared, and the regression is repeated on what difference remains.
+Noise and reverberation are not to be learnt, and they hide the speech that lies below them. That
+makes it a censored regression, which is solved by expectation-maximisation: the speech's levels are
+estimated from the recording and the filter so far, and the filter is fitted to them again.
 """
 
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ _DECONVOLUTION_RIDGE = 0.01
 _RIDGE = 1000
 # The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
 _GAIN = 1.15
+# Added to that in a band that is all noise. More would gain similarity and lose naturalness.
+_GAIN_IN_NOISE = 1.0
 _LEAST_VARIANCE = 0.02
 # Below about 200 Hz, a gain that varies would modulate the fundamental.
 _STEADY_BANDS = 6
@@ -44,8 +47,11 @@ _EDGE_BANDS = 4
 _MOST_SHIFT, _SHIFT_WINDOW = 3, 7
 # Of the regression. Under noise, each one closes only a part of the difference.
 _ROUNDS, _ROUNDS_IN_NOISE = 2, 12
-# A band's difference counts by this power of the speech's share in it.
-_SHARE_EXPONENT = 1 / 3
+# Standard deviations, as logarithms of a power: of the speech's level about its prediction, and of
+# a recording's level about that of its speech and steady noise. Babble needs the second this large.
+_SPEECH_DEVIATION, _RECORDING_DEVIATION = 1.3, 0.8
+# The points at which the first is integrated over, in deviations.
+_QUADRATURE = torch.linspace(-4, 4, 17)[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,21 @@ class Rendition:
         power = F.conv1d(power, self.decay.flip(0).to(power)[None, None])[:, 0].T
         return (power + self.noise[: levels.shape[1]]).log()
 
+    def speech_error(self, levels: Tensor, excess: Tensor) -> Tensor:
+        """How far the speech is above `levels`, if the recording is `excess` above what they imply.
+
+        It is the posterior mean, so a recording that shows only noise counts as an upper bound.
+        """
+        if self.decay is None:
+            return excess
+        expected, direct = self.in_environment(levels), self.decay[0] * levels.exp()
+        errors = _SPEECH_DEVIATION * _QUADRATURE
+        implied = (direct / expected.exp() * errors.expm1()).log1p()
+        surprise = _QUADRATURE.square() + ((excess - implied) / _RECORDING_DEVIATION).square()
+        mean = ((-surprise / 2).softmax(0) * errors).sum(0)
+        # The prior's shrinkage is undone, so that audible speech counts as in a clean recording.
+        return mean * (1 + (_RECORDING_DEVIATION / _SPEECH_DEVIATION) ** 2)
+
 
 def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
     """The matrix of the post-filter that brings these renditions closest to their recordings."""
@@ -128,7 +149,10 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
     varying = varying + (filtered - constant * predicted.mean(0)) @ stretch
 
     taper = (torch.arange(bands) / _STEADY_BANDS).clamp(max=1)
-    matrix = (_GAIN * taper * (varying @ basis.T) + steady @ basis.T).T
+    # The less of a band's speech is audible, the more the regression has shrunk its gain.
+    audible = shares @ (unfiltered - _in_environments(unfiltered, renditions)).exp().clamp(max=1)
+    gain = taper * (_GAIN + _GAIN_IN_NOISE * (1 - audible))
+    matrix = (gain * (varying @ basis.T) + steady @ basis.T).T
     matrix = torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)])
     return matrix.lerp(_deconvolved(matrix), float(np.interp(seconds, _SECONDS, (0, 1)))).float()
 
@@ -146,16 +170,17 @@ def _speech_in(
     basis: Tensor,
     realign: bool = False,
 ) -> Tensor:
-    """The cepstra of the speech alone in recordings whose own are `target`.
+    """The cepstra of the speech alone, from the recordings' `target` and the `levels` so far."""
+    expected = _in_environments(levels, renditions) @ basis
+    excess = ((_realigned(target, expected) if realign else target) - expected) @ basis.T
+    sizes = [len(each.inputs) for each in renditions]
+    parts = map(Rendition.speech_error, renditions, levels.split(sizes), excess.split(sizes))
+    return (levels + torch.cat(list(parts))) @ basis
 
-    `levels` are the estimate so far. They stay as they are where noise or reverberation hides them.
-    """
+
+def _in_environments(levels: Tensor, renditions: Sequence[Rendition]) -> Tensor:
     parts = zip(renditions, levels.split([len(each.inputs) for each in renditions]), strict=True)
-    expected = torch.cat([each.in_environment(part) for each, part in parts])
-    if realign:
-        target = _realigned(target, expected @ basis)
-    audible = (_SHARE_EXPONENT * (levels - expected)).exp().clamp(max=1)
-    return (levels + audible * (target @ basis.T - expected)) @ basis
+    return torch.cat([each.in_environment(part) for each, part in parts])
 
 
 def _realigned(target: Tensor, predicted: Tensor) -> Tensor:
