@@ -135,6 +135,22 @@ def test_speech_of_which_only_the_peaks_show_above_the_noise_is_not_overestimate
     assert estimated.mean() == pytest.approx(0, abs=0.02)
 
 
+def test_a_censored_fit_to_speech_near_the_noise_is_less_biased_than_a_plain_one(monkeypatch):
+    torch.manual_seed(0)
+    levels = torch.full((4000, BANDS), -1.0) + 0.1 * torch.randn(4000, BANDS)
+    inputs = torch.cat([levels, torch.ones(4000, 1)], dim=1)
+    told = Rendition(inputs, levels, torch.ones(4000), BANDS, torch.ones(BANDS), torch.ones(1))
+    # Smooth in frequency and time, or the cepstra and the realignment would take it away.
+    scatter, fluctuation = torch.randn(2, 200, 8).repeat_interleave(20, 1).repeat_interleave(10, 2)
+    recorded = told.in_environment(levels + post_filter._SPEECH_DEVIATION * scatter)
+    recorded = recorded + post_filter._RECORDING_DEVIATION * fluctuation
+    told = replace(told, recorded=recorded)
+    censored = (inputs @ fit_post_filter([told]).T).mean()
+    monkeypatch.setattr(Rendition, "speech_error", lambda self, levels, excess: excess)
+    plain = (inputs @ fit_post_filter([told]).T).mean()
+    assert censored.abs() < 0.5 * plain
+
+
 def test_audible_speech_counts_in_full_and_hidden_speech_not_at_all():
     plain, estimated = errors_in_noise(8)
     assert (estimated - plain).abs().mean() < 0.01

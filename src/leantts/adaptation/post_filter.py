@@ -1,4 +1,4 @@
-"""Fits a voice's post-filter to recordings, in closed form.
+"""Fits a voice's post-filter to recordings.
 
 The decoder speaks each clip with its true durations, pitch and energy. A ridge regression then
 predicts the difference from the recording's cepstrum. A regression shrinks towards the mean, which
@@ -35,7 +35,8 @@ _DECONVOLUTION_RIDGE = 0.01
 _RIDGE = 1000
 # The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
 _GAIN = 1.15
-# Added to that in a band that is all noise. More would gain similarity and lose naturalness.
+# Added to that in a band that is all noise or reverberation. More would gain similarity and lose
+# naturalness.
 _GAIN_IN_NOISE = 1.0
 _LEAST_VARIANCE = 0.02
 # Below about 200 Hz, a gain that varies would modulate the fundamental.
