@@ -157,11 +157,12 @@ def test_audible_speech_counts_in_full_and_hidden_speech_not_at_all():
     assert errors_in_noise(-8)[1].abs().mean() < 0.01
 
 
-def test_noise_raises_the_varying_gain_of_only_the_bands_that_it_covers(monkeypatch):
+@pytest.mark.parametrize("decay", [[1.0], [0.5, 0.3, 0.2]])
+def test_noise_raises_the_varying_gain_of_only_the_bands_that_it_covers(decay, monkeypatch):
     wave, features, spoken = filtered_noise(0)
     inputs, noise = filter_inputs(features, band_levels(wave))[0].T[:400], torch.zeros(BANDS)
     noise[30:] = inputs[:, -1 - BANDS : -1].mean(0).exp()[30:]
-    told = Rendition(inputs, inputs, torch.ones(400), BANDS, noise, torch.ones(1))
+    told = Rendition(inputs, inputs, torch.ones(400), BANDS, noise, torch.tensor(decay))
     told = replace(told, recorded=told.in_environment(band_levels(spoken)[0].T[:400]))
     raised = fit_post_filter([told])[:, 0]
     monkeypatch.setattr(post_filter, "_GAIN_IN_NOISE", 0)

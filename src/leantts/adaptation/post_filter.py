@@ -35,8 +35,8 @@ _DECONVOLUTION_RIDGE = 0.01
 _RIDGE = 1000
 # The regression's shrinkage leaves some of the decoder's own voice, which this makes up for.
 _GAIN = 1.15
-# Added to that in a band that is all noise or reverberation. More would gain similarity and lose
-# naturalness.
+# Added to that in a band that is all noise. More, or the same for reverberation, would gain
+# similarity and lose naturalness.
 _GAIN_IN_NOISE = 1.0
 _LEAST_VARIANCE = 0.02
 # Below about 200 Hz, a gain that varies would modulate the fundamental.
@@ -96,6 +96,13 @@ class Rendition:
         power = F.conv1d(power, self.decay.flip(0).to(power)[None, None])[:, 0].T
         return (power + self.noise[: levels.shape[1]]).log()
 
+    def noise_shares(self, bands: int) -> Tensor:
+        """The noise's share of the power, (frames, bands), if the speech is not filtered."""
+        levels = self.inputs[:, -1 - BANDS : -1][:, :bands].double()
+        if self.noise is None:
+            return torch.zeros_like(levels)
+        return self.noise[:bands] / self.in_environment(levels).exp()
+
     def speech_error(self, levels: Tensor, excess: Tensor) -> Tensor:
         """How far the speech is above `levels`, if the recording is `excess` above what they imply.
 
@@ -151,8 +158,8 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
 
     taper = (torch.arange(bands) / _STEADY_BANDS).clamp(max=1)
     # The less of a band's speech is audible, the more the regression has shrunk its gain.
-    audible = shares @ (unfiltered - _in_environments(unfiltered, renditions)).exp().clamp(max=1)
-    gain = taper * (_GAIN + _GAIN_IN_NOISE * (1 - audible))
+    hidden = shares @ torch.cat([each.noise_shares(bands) for each in renditions])
+    gain = taper * (_GAIN + _GAIN_IN_NOISE * hidden)
     matrix = (gain * (varying @ basis.T) + steady @ basis.T).T
     matrix = torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)])
     return matrix.lerp(_deconvolved(matrix), float(np.interp(seconds, _SECONDS, (0, 1)))).float()
@@ -172,16 +179,12 @@ def _speech_in(
     realign: bool = False,
 ) -> Tensor:
     """The cepstra of the speech alone, from the recordings' `target` and the `levels` so far."""
-    expected = _in_environments(levels, renditions) @ basis
-    excess = ((_realigned(target, expected) if realign else target) - expected) @ basis.T
     sizes = [len(each.inputs) for each in renditions]
-    parts = map(Rendition.speech_error, renditions, levels.split(sizes), excess.split(sizes))
-    return (levels + torch.cat(list(parts))) @ basis
-
-
-def _in_environments(levels: Tensor, renditions: Sequence[Rendition]) -> Tensor:
-    parts = zip(renditions, levels.split([len(each.inputs) for each in renditions]), strict=True)
-    return torch.cat([each.in_environment(part) for each, part in parts])
+    parts = levels.split(sizes)
+    expected = torch.cat(list(map(Rendition.in_environment, renditions, parts))) @ basis
+    excess = ((_realigned(target, expected) if realign else target) - expected) @ basis.T
+    errors = map(Rendition.speech_error, renditions, parts, excess.split(sizes))
+    return (levels + torch.cat(list(errors))) @ basis
 
 
 def _realigned(target: Tensor, predicted: Tensor) -> Tensor:
