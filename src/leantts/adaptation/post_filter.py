@@ -98,7 +98,7 @@ class Rendition:
 
     def noise_shares(self, bands: int) -> Tensor:
         """The noise's share of the power, (frames, bands), if the speech is not filtered."""
-        levels = self.inputs[:, -1 - BANDS : -1][:, :bands].double()
+        levels = _unfiltered_levels(self.inputs, bands).double()
         if self.noise is None:
             return torch.zeros_like(levels)
         return self.noise[:bands] / self.in_environment(levels).exp()
@@ -133,7 +133,7 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
 
     # Each step is a matrix on `inputs`, whose last column is 1. So all of them fold into one.
     identity = torch.eye(inputs.shape[1]).double()
-    own, constant = identity[:, -1 - BANDS : -1][:, :bands] @ basis, identity[:, -1:]
+    own, constant = _unfiltered_levels(identity, bands) @ basis, identity[:, -1:]
     regressors = torch.cat([identity[:, : -1 - BANDS], own], dim=1)
     regressors = regressors - constant * (shares @ inputs @ regressors)
     regressors = regressors / (inputs[speech] @ regressors).std(0).clamp(min=1e-3)
@@ -145,7 +145,7 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
         slopes = torch.linalg.solve(gram, design.T @ (weights[:, None] * (wanted - spoken)))
         return regressors @ slopes, constant * (shares @ (wanted - spoken))
 
-    unfiltered = inputs[:, -1 - BANDS : -1][:, :bands]
+    unfiltered = _unfiltered_levels(inputs, bands)
     levels, is_clean = unfiltered, all(each.noise is None for each in renditions)
     for index in range(_ROUNDS if is_clean else _ROUNDS_IN_NOISE):
         wanted = _speech_in(target, levels, renditions, basis, realign=index > 0)
@@ -163,6 +163,11 @@ def fit_post_filter(renditions: Sequence[Rendition]) -> Tensor:
     matrix = (gain * (varying @ basis.T) + steady @ basis.T).T
     matrix = torch.cat([matrix, matrix[-_EDGE_BANDS:].mean(0).expand(BANDS - bands, -1)])
     return matrix.lerp(_deconvolved(matrix), float(np.interp(seconds, _SECONDS, (0, 1)))).float()
+
+
+def _unfiltered_levels(inputs: Tensor, bands: int) -> Tensor:
+    """The columns of the filter's `inputs` that are the vocoder's levels in the first `bands`."""
+    return inputs[:, -1 - BANDS : -1][:, :bands]
 
 
 def _deconvolved(gains: Tensor) -> Tensor:
