@@ -353,7 +353,9 @@ def test_a_model_that_cannot_speak_shows_what_it_can_do(recordings, tmp_path, vi
     run = leantts.train(recordings, tmp_path / "run", recipe=recipe, arch="tiny", steps=2, batch=1)
     page = visit(run)
     assert_losses_are_explained(page)
-    last = page.locator(".checkpoint").last
+    # The best stands at the top, and whether earlier steps are shown depends on the clock.
+    last = page.locator(".checkpoint", has_text=f"step {snapshots(run)[-1].step}")
+    expect(last).to_have_count(1)
     parts = {"audio": "audio", "spectrogram": ".spectrogram", "alignment": ".alignment"}
     assert {name for name, part in parts.items() if last.locator(part).count()} == shown
     expect(last.locator(".note")).not_to_contain_text("No samples")
